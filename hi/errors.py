@@ -1,0 +1,13 @@
+"""Failures that the user can act on. Entry points print them as one line, with no traceback."""
+
+
+class HiError(Exception):
+    """The message names the cause and, where there is one, the thing to try next."""
+
+    exit_status = 1
+
+
+class UsageError(HiError):
+    """The command line, the settings or the project's set-up is wrong."""
+
+    exit_status = 2

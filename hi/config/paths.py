@@ -1,10 +1,24 @@
 """Where hi keeps its files. XDG variables are honoured when they hold an absolute path."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
+
+# A socket's whole path must fit in 104 bytes on macOS. This leaves room for `hi/` and a name.
+_LONGEST_RUNTIME_BASE = 75
 
 
 def cache_dir(env: Mapping[str, str]) -> Path:
     """The folder for what can be made again, such as converted models."""
     base = Path(env.get("XDG_CACHE_HOME", ""))
     return (base if base.is_absolute() else Path.home() / ".cache") / "hi"
+
+
+def runtime_dir(env: Mapping[str, str]) -> Path:
+    """The folder for sockets, locks and logs. Its path is short enough for a socket."""
+    base = Path(env.get("XDG_RUNTIME_DIR", ""))
+    fits = len(os.fsencode(base)) <= _LONGEST_RUNTIME_BASE
+    if base.is_absolute() and fits and os.access(base, os.W_OK):
+        return base / "hi"
+    # Not TMPDIR: it is long on macOS, and differs between shells that should share an engine.
+    return Path(f"/tmp/hi-{os.getuid()}")

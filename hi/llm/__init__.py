@@ -1,0 +1,1 @@
+"""Talking to models: message types, adapters, and wrappers around a Provider."""

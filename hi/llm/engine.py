@@ -1,0 +1,177 @@
+"""The shared engine: one `hi-local serve` for each model file and hi version, for all of a user's
+hi processes.
+
+An engine has three files in a private folder: NAME.sock, NAME.log and NAME.lock. Whoever takes
+the lock starts the engine and hands the lock down to it. So the lock is held from before the model
+loads until the engine is gone, however it ends and whatever becomes of the hi that started it.
+"""
+
+import fcntl
+import hashlib
+import os
+import signal
+import stat
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+
+from hi import __version__
+from hi.config.model import without_keys
+from hi.config.paths import runtime_dir
+from hi.errors import HiError
+from hi.llm.errors import ProviderError
+from hi.llm.http import Http
+
+# -P keeps a project's own `hi` or `numpy` folder from being imported in place of the real one.
+HI_LOCAL = (sys.executable, "-P", "-m", "hi.cli.local")
+
+_IDLE_SECONDS = 600
+_START_SECONDS = 600
+_HEALTH_SECONDS = 5
+_STOP_SECONDS = 10
+_POLL_SECONDS = 0.02
+
+
+class Engine:
+    """The engine for one GGUF file, running or not."""
+
+    def __init__(
+        self, gguf: Path, env: Mapping[str, str], command: Sequence[str] = HI_LOCAL
+    ) -> None:
+        self._gguf = gguf.resolve()
+        self._env = without_keys(env)
+        self._command = command
+        try:
+            file = self._gguf.stat()
+        except OSError as error:
+            raise HiError(f"cannot read {gguf}: {error.strerror}") from None
+        identity = (self._gguf, file.st_size, file.st_mtime_ns, __version__)
+        name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
+        self.socket = _private_folder(env) / f"{name}.sock"
+        self._log = self.socket.with_suffix(".log")
+
+    async def ensure_running(self) -> None:
+        """Return once the engine accepts connections. If cancelled, it goes on loading."""
+        started: trio.Process | None = None
+        with trio.move_on_after(_START_SECONDS):
+            while not await _accepts(self.socket):
+                if started is None:
+                    started = await self._start_unless_locked()
+                elif started.returncode is not None:
+                    cause = last_words(self._log.read_bytes(), started.returncode)
+                    raise HiError(f"the local engine did not start: {cause}")
+                await trio.sleep(_POLL_SECONDS)
+            return
+        raise HiError(f"the local engine was not ready in {_START_SECONDS} s; see {self._log}")
+
+    async def _start_unless_locked(self) -> trio.Process | None:
+        with _try_lock(self.socket) as lock:
+            if lock is None:
+                return None
+            options = ["--socket", str(self.socket), "--idle-timeout", str(_IDLE_SECONDS)]
+            with self._log.open("wb") as log:
+                return await trio.lowlevel.open_process(
+                    [*self._command, "serve", str(self._gguf), *options],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd="/",
+                    env=self._env,
+                    pass_fds=[lock],
+                    start_new_session=True,
+                )
+
+
+@dataclass(frozen=True)
+class RunningEngine:
+    """An engine's socket, and what its `/health` says."""
+
+    socket: Path
+    pid: int
+    model: str
+    path: str
+    backend: str
+    version: str
+    requests: int
+
+
+async def running_engines(env: Mapping[str, str]) -> list[RunningEngine]:
+    """This user's engines that answer, of any hi version. One that is still loading does not."""
+    engines = []
+    for socket in sorted(_private_folder(env).glob("*.sock")):
+        with trio.move_on_after(_HEALTH_SECONDS), suppress(ProviderError, KeyError):
+            async with Http.to_socket(socket, "the local engine") as http:
+                health = await http.get_json("/health")
+            fields = ("pid", "model", "path", "backend", "version", "requests")
+            engines.append(RunningEngine(socket, **{name: health[name] for name in fields}))
+    return engines
+
+
+async def stop_engine(engine: RunningEngine) -> None:
+    """End `engine` and wait until it is gone. One that ignores SIGTERM is killed."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with trio.move_on_after(_STOP_SECONDS), suppress(ProcessLookupError):
+            os.kill(engine.pid, number)
+            # The pid alone would not do, since it lingers until the engine's parent collects it.
+            # Nor would the lock alone, which another hi may take at once.
+            while _is_locked(engine.socket):
+                os.kill(engine.pid, 0)
+                await trio.sleep(_POLL_SECONDS)
+            return
+
+
+def last_words(stderr: bytes, status: int) -> str:
+    """Why a `hi-local` process failed, as one line."""
+    lines = stderr.decode(errors="replace").strip().splitlines()
+    if status < 0:
+        return f"hi-local was ended by signal {-status} ({signal.strsignal(-status)})"
+    if not lines:
+        return f"hi-local exited with status {status}"
+    return lines[-1].removeprefix("hi-local: error: ")
+
+
+def _private_folder(env: Mapping[str, str]) -> Path:
+    """The runtime folder. Whoever else could write there could pose as the model."""
+    folder = runtime_dir(env)
+    try:
+        with suppress(FileExistsError):
+            folder.mkdir(mode=0o700)
+        found = folder.lstat()
+    except OSError as error:
+        raise HiError(f"cannot create {folder}: {error.strerror}") from None
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise HiError(
+            f"{folder} must be a folder of your own with mode 0700; "
+            "remove it, or set XDG_RUNTIME_DIR"
+        )
+    return folder
+
+
+@contextmanager
+def _try_lock(socket: Path) -> Iterator[int | None]:
+    """The descriptor that holds the lock of the engine at `socket`, or None if it is taken."""
+    with socket.with_suffix(".lock").open("ab") as file:
+        lock = None
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock = file.fileno()
+        yield lock
+
+
+def _is_locked(socket: Path) -> bool:
+    with _try_lock(socket) as lock:
+        return lock is None
+
+
+async def _accepts(socket: Path) -> bool:
+    with trio.socket.socket(trio.socket.AF_UNIX) as probe:
+        try:
+            await probe.connect(str(socket))
+        except OSError:
+            return False
+    return True

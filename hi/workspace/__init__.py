@@ -1,0 +1,1 @@
+"""A folder that an agent works in: its files, its processes and its checks."""

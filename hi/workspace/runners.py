@@ -1,0 +1,91 @@
+"""What test runners print when they ran tests, and when they ran none.
+
+Runners are known by their output, so they are recognised behind `make test` or `npm test` too.
+"""
+
+import re
+from dataclasses import dataclass
+
+from hi.workspace.output import clip
+
+
+@dataclass(frozen=True)
+class _Runner:
+    ran: str
+    """Matches if at least one test ran, whether it passed or not."""
+    idle: str
+    """Matches if the runner reports, provided that `ran` does not, that no test ran."""
+    idle_status: int = 0
+    """The status that it exits with for finding no tests."""
+
+
+_RUNNERS = {
+    "pytest": _Runner(
+        ran=r"\b[1-9]\d* (passed|failed|xpassed|errors?)\b.* in [\d.]+s"
+        r"|^(\S+ )?[sx]*[.FE][.sxXFE]* *(\[ *\d+%\])$",
+        idle=r"(no tests ran|\d+ (skipped|deselected|xfailed|warnings?)|tests? collected)\b.*"
+        r" in [\d.]+s|^[sx]+ +\[100%\]$",
+        idle_status=5,
+    ),
+    "unittest": _Runner(
+        ran=r"^Ran ([1-9]\d*) tests? in .*\n\n(?!OK \(skipped=\1\)|NO TESTS RAN)",
+        idle=r"^Ran \d+ tests? in ",
+        idle_status=5,
+    ),
+    "cargo": _Runner(
+        ran=r"^test result: (FAILED|ok\. [1-9])",
+        idle=r"^test result: ok\. 0 passed",
+    ),
+    "go": _Runner(
+        # Without -v, a package whose tests all skip is "ok". With it, the PASS lines decide.
+        ran=r"^\s*--- (PASS|FAIL)|^FAIL\b"
+        r"|\A(?![\s\S]*^=== RUN)[\s\S]*^ok\s+\S+\s+([\d.]+s|\(cached\))(?!.*no tests to run)",
+        idle=r"\[no test files\]|\[no tests to run\]|^\s*--- SKIP",
+    ),
+    "node --test": _Runner(ran=r"^\W (pass|fail) [1-9]", idle=r"^\W pass 0$"),
+    "jest, vitest": _Runner(
+        ran=r"^\s*(Tests|Test Files|Test Suites):? .*\b[1-9]\d* failed"
+        r"|^\s*Tests:? .*\b[1-9]\d* passed",
+        idle=r"^No test(s| files) found|^\s*Tests:? .*\b\d+ (skipped|todo|total)",
+        idle_status=1,
+    ),
+    "mocha": _Runner(ran=r"^\s*[1-9]\d* (passing|failing)\b", idle=r"^\s*0 passing\b"),
+    "npm": _Runner(ran=r"(?!)", idle=r"^Error: no test specified", idle_status=1),
+    "make": _Runner(
+        ran=r"(?!)", idle=r"\Ag?make\S*: (Nothing to be done|\S+ is up to date).*\s*\Z"
+    ),
+}
+
+# pytest on its own, its output not sent elsewhere. It always reports, unless the code under test
+# ends the process first.
+_PLAIN_PYTEST = re.compile(r"(\S*python[\d.]* -m |\S*/)?pytest( [^|>;&]*)?")
+
+_NOISE = re.compile(
+    r"""
+    [\s^~]* $
+    | =+ \s (test\ session\ starts|FAILURES|ERRORS|short\ test\ summary\ info) \s =+ $
+    | (platform|rootdir:|configfile:|cachedir:|plugins:|collected) \s
+    | .* \[ \s* \d+% \] $ | E \s* $ | [-=_ ]{20,} $
+    | ===\ (RUN|PAUSE|CONT) | \s* ---\ PASS | test\ \S+\ \.\.\.\ ok $
+    | \s+ (Compiling|Checking|Finished|Running) \s | \s+ (at\ )? .* \bnode:\w+
+    """,
+    re.VERBOSE,
+)
+
+
+def ran_no_tests(command: str, status: int, output: str) -> bool:
+    """Whether a runner that hi knows ended as it did without running a single test."""
+
+    def says(pattern: str) -> bool:
+        return re.search(pattern, output, re.MULTILINE) is not None
+
+    if any(says(runner.ran) for runner in _RUNNERS.values()):
+        return False
+    if status == 0 and _PLAIN_PYTEST.fullmatch(command.strip()) and not says(r"^\S*\.+$"):
+        return True
+    return any(status in (0, each.idle_status) and says(each.idle) for each in _RUNNERS.values())
+
+
+def digest(output: str, limit: int) -> str:
+    """A failed run in about `limit` bytes, without the lines that say nothing of the failure."""
+    return clip("\n".join(line for line in output.splitlines() if not _NOISE.match(line)), limit)

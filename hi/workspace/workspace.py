@@ -1,0 +1,40 @@
+"""The folder of one agent. Nothing here depends on the process's working directory."""
+
+import os
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hi.workspace.files import FileError
+from hi.workspace.shell import Shell, open_shell
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    temp: Path
+    shell: Shell
+
+    def resolve(self, name: str) -> Path:
+        """The real file that `name` leads to, links followed. It need not exist."""
+        if "\0" in name:
+            raise FileError("a path cannot hold a NUL character")
+        # os.path, because pathlib raises on an unknown ~user and on a loop of links.
+        return Path(os.path.realpath(self.root / os.path.expanduser(name)))  # noqa: PTH111
+
+    def resolve_for_writing(self, name: str) -> Path:
+        path = self.resolve(name)
+        if not (path.is_relative_to(self.root) or path.is_relative_to(self.temp)):
+            raise FileError(f"{path} is outside the workspace and the temp folder")
+        return path
+
+
+@asynccontextmanager
+async def open_workspace(root: Path, env: Mapping[str, str]) -> AsyncIterator[Workspace]:
+    """On leaving, however that comes about, every process started in the workspace is ended."""
+    root = root.resolve()
+    temp = Path(env.get("TMPDIR") or tempfile.gettempdir()).resolve()
+    async with open_shell(root, env) as shell:
+        yield Workspace(root, temp, shell)

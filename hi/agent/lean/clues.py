@@ -1,0 +1,100 @@
+"""What a task, a failure or a source file says about which files matter. No I/O happens here."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+
+_PATH = re.compile(r"[\w@+./-]*\w")
+_QUOTED = re.compile(r"""[`"']([^`"'\n]+\.\w+)[`"']""")
+_NEW_FILE = re.compile(
+    r"(?i)(?!(node|next|vue|react|three|d3)\.js$)[\w./-]*\w\."
+    r"(py|[cm]?[jt]sx?|rs|go|[ch](pp)?|cc|cs|java|kt|rb|php|lua|pl|swift|sh|sql"
+    r"|html|s?css|md|rst|txt|json|ya?ml|toml|ini|csv|xml|svg)"
+)
+
+_QUESTION = re.compile(
+    r"(?i)\W*(what|why|how|where|which|who|when|is|are|does|do|should"
+    r"|explain|describe|summari[sz]e|review|list|show|tell)\b"
+)
+_CHANGE = re.compile(
+    r"(?i)\b(fix|repair|correct|add|change|edit|modify|update|implement|complete|finish|rename"
+    r"|refactor|rewrite|replace|remove|delete|simplify|improve|optimi[sz]e|make(?! an? ))\b"
+)
+_CREATE = re.compile(r"(?i)\b(write|create|generate|make|save|put)\b")
+
+_PYTHON_IMPORT = re.compile(
+    r"^\s*(?:from\s+([\w.]+)\s+)?import\s+(\([^)]*\)|[^#\n;]+)", re.MULTILINE
+)
+_SCRIPT_IMPORT = re.compile(
+    r"""(?:from|import|require|include|source)\s*\(?\s*["']([^"'\n]+)["']"""
+)
+_RUST_MODULE = re.compile(r"^\s*(?:pub )?mod (\w+);", re.MULTILINE)
+_SCRIPT_ENDINGS = ("", ".ts", ".tsx", ".js", ".jsx", ".mjs", ".cjs", "/index.ts", "/index.js")
+
+
+class Intent(Enum):
+    ASK = auto()
+    CREATE = auto()
+    """Such as "write a summary of notes.md to summary.md": existing files are only material."""
+    CHANGE = auto()
+
+
+def intent_of(task: str) -> Intent:
+    """What the words of a task ask for. In doubt it is a question, which can do no harm."""
+    if _QUESTION.match(task):
+        return Intent.ASK
+    if _CHANGE.search(task):
+        return Intent.CHANGE
+    return Intent.CREATE if _CREATE.search(task) else Intent.ASK
+
+
+def paths_in(text: str) -> list[str]:
+    """The words of `text` that could be paths, each once, in order."""
+    words = [*_QUOTED.findall(text), *_PATH.findall(re.sub(r"https?://\S+", "", text))]
+    return unique(
+        posixpath.normpath(word) for word in words if "." in word or word.endswith("file")
+    )
+
+
+def could_be_new_file(path: str) -> bool:
+    """Whether `path` is the name of a file, as opposed to `os.path` or `example.com`."""
+    return _NEW_FILE.fullmatch(path) is not None
+
+
+def imported_paths(name: str, text: str) -> Iterator[str]:
+    """The paths, or the ends of the paths, that the source file `name` may import."""
+    folder = posixpath.dirname(name)
+    stem, suffix = posixpath.splitext(name)
+    if suffix == ".py":
+        yield from _python_imports(folder, text)
+    elif suffix == ".go":
+        yield f"{stem.removesuffix('_test')}.go"
+    elif suffix == ".rs":
+        for module in _RUST_MODULE.findall(text):
+            yield from (posixpath.join(folder, f"{module}{end}") for end in (".rs", "/mod.rs"))
+        if posixpath.basename(folder) == "tests":
+            yield posixpath.join(posixpath.dirname(folder), "src/lib.rs")
+    else:
+        for target in _SCRIPT_IMPORT.findall(text):
+            path = posixpath.normpath(posixpath.join(folder, target))
+            # TypeScript imports "./a.js" for a.ts, and a C header stands for its source.
+            bare = re.sub(r"\.(js|h)$", "", path)
+            yield from (bare + end for end in (".c", *_SCRIPT_ENDINGS))
+            yield path
+
+
+def unique(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _python_imports(folder: str, text: str) -> Iterator[str]:
+    for package, members in _PYTHON_IMPORT.findall(text):
+        dots = len(package) - len(package.lstrip("."))
+        base = posixpath.join(folder, *[".."] * (dots - 1)) if dots else ""
+        names = re.findall(r"[\w.]+", re.sub(r"\bas\s+\w+|#.*", "", members))
+        # `from a import b` may mean a/b.py, or a name in a.py.
+        modules = [f"{package.strip('.')}.{each}".strip(".") for each in [*names, ""]]
+        for module in modules if package else names:
+            path = posixpath.join(base, *module.split("."))
+            yield from (posixpath.normpath(path + end) for end in (".py", "/__init__.py"))

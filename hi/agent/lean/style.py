@@ -1,0 +1,166 @@
+"""Each try is one request, made from the original files and the last failure alone.
+
+A small model does not recover inside a conversation: it repeats its mistake. It does better
+starting afresh with some randomness. Only a try that succeeds is kept.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hi.agent.events import Emit, Notice
+from hi.agent.lean import prompt
+from hi.agent.lean.attachments import REPLY_GROWTH, Attachment, Finder
+from hi.agent.lean.clues import Intent, intent_of, paths_in
+from hi.agent.lean.originals import Originals
+from hi.agent.lean.replies import UnusableReply, new_versions
+from hi.agent.loop import Stop
+from hi.agent.style import StyleName, Task
+from hi.errors import HiError, UsageError
+from hi.llm.messages import Message, Reply, Request, ToolCall, ToolResult
+from hi.tools.builtin import WRITE
+from hi.workspace.checks import CheckResult, Outcome
+from hi.workspace.listing import project_files
+from hi.workspace.runners import digest
+from hi.workspace.workspace import Workspace
+
+_ASSUMED_CONTEXT = 8192
+# Small models claim far longer windows than they can make use of.
+_LARGEST_CONTEXT = 16_384
+# On the low side for code, so that estimates err towards fitting.
+_CHARS_PER_TOKEN = 3
+# Room in a reply for what is not the file, and in a prompt for hi's own words.
+_PROSE_TOKENS = 400
+_LEAST_REPLY_TOKENS = 1024
+
+
+class LeanStyle:
+    name = StyleName.LEAN
+    checks_first = True
+    default_max_verify = 8
+    # Small models write endless loops, and each one costs this long.
+    default_verify_timeout = 120.0
+
+    def __init__(
+        self, workspace: Workspace, context: int | None, check_command: str, emit: Emit
+    ) -> None:
+        self._workspace = workspace
+        self._context = min(context or _ASSUMED_CONTEXT, _LARGEST_CONTEXT)
+        self._check_command = check_command
+        self._emit = emit
+        self._task = Task("")
+        self._files: list[Attachment] = []
+        self._originals = Originals(workspace.root, ())
+        self._failure = ""
+        self._temperature = prompt.FIRST_TEMPERATURE
+        self._tried: list[dict[str, str]] = []
+        self._answer = ""
+
+    @property
+    def _editable(self) -> list[Attachment]:
+        return [file for file in self._files if file.is_editable]
+
+    async def begin(self, task: Task, check: CheckResult | None) -> None:
+        self._note_failure(check)
+        self._files = await self._choose_files(task, check)
+        self._originals = Originals(self._workspace.root, self._files)
+        if self._editable:
+            self._task = replace(task, piped=digest(task.piped, prompt.FAILURE_BYTES))
+        elif self._failure:
+            raise UsageError(
+                "the lean style found no file to change; name one in the task "
+                "(it never changes tests or their settings), or use --style tools"
+            )
+        else:
+            self._task = task
+            if intent_of(task.text) is Intent.CHANGE:
+                text = "the task names no file that the lean style may change, so it only answers"
+                self._emit(Notice(text, is_warning=check is not None))
+        if self._files:
+            shown = [
+                file.name + ("" if file.is_editable else " (read-only)") for file in self._files
+            ]
+            self._emit(Notice(f"attached {', '.join(shown)}"))
+
+    def request(self) -> Request:
+        if not self._editable:
+            question = Message.user(prompt.answer_prompt(self._task, self._files))
+            return Request(prompt.ANSWER_SYSTEM, (question,), temperature=self._temperature)
+        text = prompt.change_prompt(self._task, self._files, self._failure)
+        # A bound, because a small model that starts to repeat itself goes on to the window's end.
+        size = sum(len(file.text) for file in self._editable) * REPLY_GROWTH / _CHARS_PER_TOKEN
+        wanted = max(int(size) + _PROSE_TOKENS, _LEAST_REPLY_TOKENS)
+        room = self._context - len(text) // _CHARS_PER_TOKEN
+        return Request(
+            prompt.CHANGE_SYSTEM,
+            (Message.user(text),),
+            temperature=self._temperature,
+            max_tokens=max(min(wanted, room), _PROSE_TOKENS),
+        )
+
+    def calls(self, reply: Reply) -> Sequence[ToolCall]:
+        if not self._editable:
+            return ()
+        try:
+            versions = new_versions(reply, self._files, self._task.text)
+            if versions in self._tried:
+                raise UnusableReply("it repeats an earlier try")
+        except UnusableReply as error:
+            self._emit(Notice(f"reply not used: {error}"))
+            return ()
+        self._tried.append(versions)
+        for name in versions:
+            self._originals.ensure_untouched(name)
+        return [
+            ToolCall(name, WRITE.name, {"path": name, "content": text})
+            for name, text in versions.items()
+        ]
+
+    def record(self, reply: Reply, results: Sequence[ToolResult]) -> Stop:
+        if not self._editable:
+            self._answer = reply.message.text
+            return Stop.CUT if reply.is_cut else Stop.DONE
+        for result in results:
+            self._originals.note_written(result.call_id)
+        is_whole = bool(results) and not any(result.is_error for result in results)
+        return Stop.DONE if is_whole else Stop.UNUSABLE
+
+    def try_again(self, check: CheckResult | None) -> None:
+        self._originals.restore()
+        self._note_failure(check)
+        self._temperature = prompt.RETRY_TEMPERATURE
+
+    def end(self, *, succeeded: bool) -> str:
+        changed = ", ".join(self._originals.changed)
+        if changed and succeeded:
+            return f"Changed {changed}."
+        try:
+            self._originals.restore()
+        except HiError as error:
+            self._emit(Notice(str(error), is_warning=True))
+        else:
+            if self._tried:
+                self._emit(Notice("the original files are back"))
+        return self._answer
+
+    async def _choose_files(self, task: Task, check: CheckResult | None) -> list[Attachment]:
+        intent = intent_of(task.text)
+        output = ""
+        if check and self._failure:
+            # Whatever its words, a task with a failing check is done only when the check passes.
+            intent, output = Intent.CHANGE, f"{check.command}\n{task.piped}\n{check.output}"
+        elif intent is Intent.CHANGE:
+            output = task.piped
+        if not (output or paths_in(task.text)):
+            return []
+
+        fixed_tokens = _PROSE_TOKENS + min(_LEAST_REPLY_TOKENS, self._context // 4)
+        budget = (self._context - fixed_tokens) * _CHARS_PER_TOKEN
+        budget -= len(task.text) + prompt.FAILURE_BYTES * (bool(check) + bool(task.piped))
+        finder = Finder(self._workspace, await project_files(self._workspace), self._check_command)
+        return finder.choose(task.text, output, intent, budget)
+
+    def _note_failure(self, check: CheckResult | None) -> None:
+        if check and check.outcome is Outcome.FAILED:
+            output = check.output.replace(f"{self._workspace.root}/", "")
+            lines = [digest(output, prompt.FAILURE_BYTES), check.note]
+            self._failure = "\n".join(filter(None, lines)) or f"{check.command} failed"

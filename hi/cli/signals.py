@@ -1,0 +1,48 @@
+"""Ctrl-C, SIGTERM and SIGHUP all become a cancellation, so that every clean-up runs."""
+
+import signal
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from hi.errors import HiError
+
+
+class Interrupted(HiError):
+    exit_status = 130
+
+
+def run_until_signalled(work: Callable[[], Awaitable[None]]) -> HiError | None:
+    """Run `work` on trio, and return the failure that ended it, if any.
+
+    The signals are ignored from then on: an impatient second Ctrl-C must not cost the report.
+    """
+    failure = None
+    try:
+        trio.run(_race, work)
+    except* HiError as group:
+        failure = _first(group)
+    return failure
+
+
+async def _race(work: Callable[[], Awaitable[None]]) -> None:
+    async def watch() -> None:
+        await anext(signals)
+        raise Interrupted("interrupted")
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup has asked to be left running
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, signal.SIG_IGN)  # what the receiver puts back when it closes
+    with trio.open_signal_receiver(*numbers) as signals:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(watch)
+            await work()
+            nursery.cancel_scope.cancel()
+
+
+def _first(group: BaseExceptionGroup[HiError]) -> HiError:
+    """Each nursery on the way up has wrapped the error in a group."""
+    error = group.exceptions[0]
+    return _first(error) if isinstance(error, BaseExceptionGroup) else error

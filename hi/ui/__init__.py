@@ -1,0 +1,1 @@
+"""Front ends. They draw events, and decide nothing."""

@@ -1,0 +1,125 @@
+"""Draws a one-shot run: the answer on stdout, and everything else on stderr.
+
+Text streams only to a terminal. A pipe cannot take anything back, so it gets the answer once the
+turn is over, whatever retries and rounds came before.
+"""
+
+from hi.agent import events
+from hi.agent.events import Event
+from hi.agent.style import StyleName
+from hi.agent.turn import TurnResult
+from hi.llm.messages import Usage
+from hi.llm.provider import ReasoningDelta, RetryScheduled, TextDelta
+from hi.ui.screen import Screen, Tone
+from hi.workspace.checks import CheckResult, Outcome, StageEnded, StageStarted
+from hi.workspace.runners import digest
+
+_OUTCOME_TONES: dict[Outcome, Tone] = {
+    Outcome.PASSED: "green",
+    Outcome.FAILED: "red",
+    Outcome.UNCHECKED: "yellow",
+}
+_FAILURE_BYTES = 2000
+# The columns that an action's name and its outcome take up.
+_MARGIN = 26
+
+
+class OneShotView:
+    def __init__(self, out: Screen, err: Screen, *, quiet: bool) -> None:
+        self._out = out
+        self._err = err
+        self._quiet = quiet
+        self._streams = out.is_terminal and not quiet
+        self._context: int | None = None
+        self._total = Usage()
+        self._last = Usage()
+        self._last_text = ""
+        self._is_thinking = False
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, events.Notice) and event.is_warning:
+            self._line(f"hi: {event.text}", "yellow")
+        elif not self._quiet:
+            self._show_progress(event)
+
+    def show_result(self, result: TurnResult) -> None:
+        if result.check and result.check.outcome is not Outcome.PASSED and not self._quiet:
+            self._line(digest(result.check.output, _FAILURE_BYTES), "dim")
+        answer = result.answer.strip("\n")
+        if answer and not self._out.is_terminal:
+            self._out.write_exactly(f"{answer}\n")
+        elif not (self._streams and result.answer == self._last_text):
+            self._out.line(answer)
+
+    def show_usage(self) -> None:
+        total = self._total
+        if total.total and not self._quiet:
+            cached = f" ({total.cached:,} cached)" if total.cached else ""
+            window = f"/{_thousands(self._context)}" if self._context else ""
+            self._line(
+                f"[{total.input:,} in{cached} · {total.output:,} out · {total.total:,} total"
+                f" · {_thousands(self._last.total)}{window} ctx]",
+                "dim",
+            )
+
+    def show_error(self, message: str) -> None:
+        self._line(f"hi: error: {message}", "red")
+
+    def _show_progress(self, event: Event) -> None:
+        match event:
+            case events.TurnStarted(style, context):
+                self._context = context
+                if style == StyleName.LEAN:
+                    self._line("lean style: whole files, no tools", "dim")
+            case events.RoundStarted(number, limit):
+                self._line(f"round {number} of {limit}", "bold")
+            case events.StepStarted():
+                self._is_thinking = False
+            case ReasoningDelta() if not self._is_thinking:
+                self._is_thinking = True
+                self._line("thinking...", "dim")
+            case TextDelta(text) if self._streams:
+                self._out.show(text)
+            case RetryScheduled(reason, delay):
+                self._line(f"{reason}; starting the reply again in {delay:.1f} s", "yellow")
+            case events.ReplyEnded(reply):
+                self._out.end_line()
+                self._total += reply.usage
+                self._last, self._last_text = reply.usage, reply.message.text
+                if reply.message.calls and not self._streams:
+                    self._line(reply.message.text.strip())
+            case events.ToolStarted(call, subject):
+                self._begin_action(call.name, subject)
+            case events.ToolEnded(_, result):
+                if result.is_error:
+                    reason = result.text.removeprefix("Error: ").partition("\n")[0]
+                    self._err.show(f"  {reason}", "red")
+                self._err.end_line()
+            case StageStarted(command):
+                self._begin_action("check", command)
+            case StageEnded(check, seconds):
+                self._end_stage(check, seconds)
+            case events.Notice(text):
+                self._line(text, "dim")
+
+    def _begin_action(self, name: str, subject: str) -> None:
+        """Start a line that the action's outcome will finish."""
+        subject = " ".join(subject.split())
+        room = max(self._err.width - _MARGIN, 20)
+        self._err.end_line()
+        self._err.show(f"  {' '.join(name.split()):<5} ", "bold")
+        self._err.show(subject if len(subject) <= room else f"{subject[: room - 3]}...")
+
+    def _end_stage(self, check: CheckResult, seconds: float) -> None:
+        note = f": {check.note}" if check.note else ""
+        self._err.show(f"  {check.outcome}{note}", _OUTCOME_TONES[check.outcome])
+        self._err.show(f" ({seconds:.1f} s)", "dim")
+        self._err.end_line()
+
+    def _line(self, text: str, tone: Tone = "plain") -> None:
+        self._out.end_line()
+        self._err.line(text, tone)
+
+
+def _thousands(tokens: int) -> str:
+    return f"{tokens / 1000:.1f}k" if tokens < 100_000 else f"{tokens / 1000:.0f}k"

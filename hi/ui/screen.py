@@ -1,0 +1,69 @@
+"""An output stream on which no text can act as a command, and which may close at any time."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from typing import Literal, TextIO
+
+from hi.errors import HiError
+
+Tone = Literal["plain", "bold", "dim", "green", "red", "yellow"]
+
+# Controls other than tab and line feed, and the marks that reorder text. Each is replaced on its
+# own, so it makes no difference where a chunk cuts an escape sequence.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r", ""))
+
+
+class Screen:
+    def __init__(self, stream: TextIO, env: Mapping[str, str]) -> None:
+        self._stream = stream
+        self.is_terminal = stream.isatty()
+        self._at_line_start = True
+        self._styles = None
+        if self.is_terminal and not env.get("NO_COLOR") and env.get("TERM", "dumb") != "dumb":
+            import blessed  # slow to import, and of no use in a pipe
+
+            # Given the real stream, blessed questions the terminal and reads stdin for the answer.
+            # That swallows what the user types ahead, and takes seconds if no answer comes.
+            self._styles = blessed.Terminal(stream=io.StringIO(), force_styling=True)
+
+    @property
+    def width(self) -> int:
+        try:
+            return os.get_terminal_size(self._stream.fileno()).columns or 100
+        except OSError:
+            return 100
+
+    def show(self, text: str, tone: Tone = "plain") -> None:
+        text = inert(text)
+        if text:
+            self._at_line_start = text.endswith("\n")
+            if self._styles is not None and tone != "plain":
+                text = f"{getattr(self._styles, tone)}{text}{self._styles.normal}"
+            self.write_exactly(text)
+
+    def line(self, text: str, tone: Tone = "plain") -> None:
+        self.end_line()
+        self.show(text, tone)
+        self.end_line()
+
+    def end_line(self) -> None:
+        if not self._at_line_start:
+            self.show("\n")
+
+    def write_exactly(self, text: str) -> None:
+        """For data that is bound for a file or another program."""
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError as error:
+            # Send the rest nowhere, or Python tries the buffer again at exit, and complains.
+            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+            if not (self.is_terminal or isinstance(error, BrokenPipeError)):
+                raise HiError(f"cannot write the output: {error.strerror}") from None

@@ -1,0 +1,138 @@
+"""Which files a task and a failure lead to."""
+
+import pytest
+
+from hi.agent.lean.attachments import Finder
+from hi.agent.lean.clues import Intent, intent_of
+from hi.errors import UsageError
+from hi.workspace.listing import project_files
+from tests.agent.helpers import BROKEN, TEST, fill, needs
+
+pytestmark = needs("git")
+
+
+@pytest.fixture
+async def attach(workspace, project):
+    """Gives the names of the editable files, and of the others."""
+
+    async def attach(files, output="", task="fix it", command="", budget=10_000):
+        fill(project, files)
+        finder = Finder(workspace, await project_files(workspace), command)
+        chosen = finder.choose(task, output, Intent.CHANGE if output else intent_of(task), budget)
+        return tuple([f.name for f in chosen if f.is_editable is each] for each in (True, False))
+
+    return attach
+
+
+# The test, its text, and the source that it leads to.
+LAYOUTS = [
+    ("test_calc.py", TEST, "calc.py"),
+    ("tests/test_a.py", "import os, pkg.calc as c\n", "src/pkg/calc.py"),
+    ("tests/test_a.py", "from pkg import (\n  calc,\n)\n", "pkg/calc.py"),
+    ("pkg/tests/test_a.py", "from ..calc import add\n", "pkg/calc.py"),
+    ("test/a.test.js", "const { add } = require('../lib/calc');\n", "lib/calc.js"),
+    ("a.spec.ts", 'import { add } from "./calc.js";\n', "calc.ts"),
+    ("pkg/calc_test.go", "package pkg\n", "pkg/calc.go"),
+    ("tests/sums.rs", "use calc::add;\n", "src/lib.rs"),
+    ("test_calc.c", '#include "calc.h"\n', "calc.c"),
+]
+
+
+@pytest.mark.parametrize(("test", "text", "source"), LAYOUTS)
+async def test_a_failing_test_leads_to_the_code_that_it_imports(attach, test, text, source):
+    files = {test: text, source: "x\n", "unrelated.py": "x\n"}
+    assert await attach(files, f"{test}:5: failed") == ([source], [test])
+
+
+async def test_imports_are_followed_to_where_the_failing_name_is_defined(attach):
+    files = {
+        "test_a.py": "import noise\nfrom pkg import add\n",
+        "noise.py": "def other(): pass\n",
+        "pkg/__init__.py": "from .calc import add\n",
+        "pkg/calc.py": f"from pkg import util\n{BROKEN}",
+        "pkg/util.py": "def helper(): pass\n",
+    }
+    editable, _ = await attach(files, "test_a.py:5: assert add(2, 3) == 5")
+    assert editable == ["pkg/calc.py", "pkg/__init__.py", "pkg/util.py"]
+
+
+async def test_a_traceback_leads_to_its_last_frame_first(attach, project):
+    output = f'File "{project}/main.py", line 1\nFile "{project}/my lib/deep.py", line 2'
+    files = {"main.py": "x\n", "my lib/deep.py": "x\n"}
+    assert await attach(files, output) == (["my lib/deep.py", "main.py"], [])
+
+
+async def test_a_small_project_is_shown_when_nothing_points_anywhere(attach):
+    files = {"app.sh": "echo 1\n", "check.sh": "exit 1\n", "Makefile": "test:\n"}
+    output = "make: *** [Makefile:2: test] Error 1"
+    assert await attach(files, output, command="make test") == (["app.sh"], [])
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+async def test_output_cannot_point_to_ignored_secret_or_outside_files(
+    attach, workspace, project, in_git
+):
+    private = [".env", "secrets.json", "deploy.pem", "local.py", "../outside.py", ".venv/lib.py"]
+    fill(project, {".gitignore": "local.py\n"} | dict.fromkeys(private, "KEY = 1\n"))
+    for link, target in {"a.py": ".env", "b.py": "local.py", "c.py": "../outside.py"}.items():
+        (project / link).symlink_to(target)
+    if in_git:
+        await workspace.shell.run("git init -q && git add -f .env", timeout=20, keep=100)
+    output = " ".join([*private, "a.py b.py c.py calc.py", str(project.parent / "outside.py")])
+    assert await attach({"calc.py": f"import local\n{BROKEN}"}, output) == (["calc.py"], [])
+    assert (project / ".git").exists() == in_git
+
+
+@pytest.mark.parametrize(
+    "judge",
+    [
+        *["test_calc.py", "tests/data.py", "calc_test.go", "calc.spec.ts", "check.py", "oracle.py"],
+        *["conftest.py", "Makefile", "pyproject.toml", "package.json", "jest.config.js"],
+    ],
+)
+async def test_what_judges_the_work_is_never_editable(attach, judge):
+    files = {judge: "import calc\n", "calc.py": BROKEN}
+    editable, _ = await attach(files, f"{judge}:1", f"fix {judge}", command="python oracle.py")
+    assert editable == ["calc.py"]
+
+
+async def test_a_link_does_not_make_a_test_editable(attach, project):
+    (project / "innocent.py").symlink_to("tests/cases.py")
+    editable, _ = await attach({"tests/cases.py": "x = 1\n"}, task="fix innocent.py")
+    assert editable == []
+
+
+async def test_a_program_that_is_its_own_check_can_be_fixed(attach):
+    chosen = await attach({"main.py": "1 / 0\n"}, "main.py:1", "fix main.py", "python main.py")
+    assert chosen == (["main.py"], [])
+
+
+async def test_a_document_that_describes_the_work_is_only_material(attach):
+    files = {"README.md": "Adds.\n", "calc.py": BROKEN, "test_calc.py": TEST}
+    chosen = await attach(files, "test_calc.py:5", "implement README.md")
+    assert chosen == (["calc.py"], ["README.md", "test_calc.py"])
+
+
+@pytest.mark.parametrize(
+    ("task", "expected"),
+    [
+        ("fix the typo in notes.md.", (["notes.md"], [])),
+        ("add a docstring to calc.py", (["src/calc.py"], [])),
+        ("explain notes.md", ([], ["notes.md"])),
+        ("How do I fix notes.md?", ([], ["notes.md"])),
+        ("write a summary of notes.md", ([], ["notes.md"])),
+        ("write a summary of notes.md to out/summary.md", (["out/summary.md"], ["notes.md"])),
+        ("create calc.py in the style of notes.md", ([], ["src/calc.py", "notes.md"])),
+        ("write a poem on node.js, os.path and https://a.test/b.py", ([], [])),
+        ("create ../outside.py and .env", ([], [])),
+    ],
+)
+async def test_without_a_failure_the_tasks_words_decide(attach, task, expected):
+    assert await attach({"notes.md": "x\n", "src/calc.py": BROKEN}, task=task) == expected
+
+
+async def test_the_budget_drops_material_but_not_the_file_to_change(attach):
+    files = {"calc.py": BROKEN, "test_calc.py": TEST + "#" * 1000}
+    assert await attach(files, "test_calc.py:5", budget=500) == (["calc.py"], [])
+    with pytest.raises(UsageError, match=r"calc\.py is too large"):
+        await attach(files, "test_calc.py:5", budget=50)

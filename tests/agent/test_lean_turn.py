@@ -1,0 +1,138 @@
+"""Whole turns in the lean style, against the scripted server."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from hi.agent.events import Notice
+from hi.errors import HiError, UsageError
+from hi.workspace.checks import Outcome, StageStarted
+from tests.agent.helpers import BROKEN, FIXED, TEST, fenced, fill, needs
+from tests.agent.server import refuse, say
+
+pytestmark = needs("git")
+
+# Quicker than pytest, and as strict.
+VERIFY = "python -c 'import calc; assert calc.add(2, 3) == 5, calc.add(2, 3)'"
+
+
+def returning(expression):
+    return say(fenced(f"def add(a, b):\n    return {expression}\n"))
+
+
+@pytest.fixture(autouse=True)
+def broken_project(project):
+    fill(project, {"calc.py": BROKEN, "test_calc.py": TEST})
+
+
+async def test_each_try_starts_afresh_with_only_the_last_failure(lean_turn, server, project):
+    server.will(returning("77"), returning("88"), returning("a + b"))
+    result = await lean_turn("make the tests pass", "pytest -q")
+
+    assert (result.answer, result.problem) == ("Changed calc.py.", None)
+    assert (project / "calc.py").read_text() == FIXED
+    assert [request["temperature"] for request in server.requests] == [0, 0.8, 0.8]
+    for request in server.requests:
+        assert len(request["messages"]) == 2 and "tools" not in request
+        assert 0 < request["max_tokens"] <= 1024
+
+    prompts = [server.last_said(number) for number in range(3)]
+    assert [re.findall(r"^E +assert (\S+) ==", each, re.M) for each in prompts] == [
+        ["-1"],
+        ["77"],
+        ["88"],
+    ]
+    (prefix,) = {each.partition("test_add ___")[0] for each in prompts}
+    assert BROKEN in prefix and TEST in prefix and "make the tests pass" in prefix
+
+
+async def test_when_every_try_fails_the_original_bytes_are_back(lean_turn, server, project):
+    original = b"\xef\xbb\xbf" + BROKEN.replace("\n", "\r\n").encode()
+    fill(project, {"calc.py": original})
+    server.will(*(returning(10 + number) for number in range(9)))
+    result = await lean_turn("fix calc.py and create more/new.py", VERIFY)
+    assert result.check.outcome is Outcome.FAILED and result.answer == ""
+    assert len(server.requests) == 9
+    assert (project / "calc.py").read_bytes() == original
+
+
+async def test_a_new_file_that_fails_is_removed_with_its_folders(lean_turn, server, project):
+    server.will(say(fenced("x = 1\n")))
+    result = await lean_turn("create more/new.py", "test -e more/new.py && false", max_verify=0)
+    assert result.problem and not (project / "more").exists()
+
+
+async def test_a_useless_or_repeated_reply_costs_a_round_but_no_check(lean_turn, server, events):
+    cut = say(fenced(FIXED), finish="length")
+    server.will(say("Sorry."), cut, returning(7), returning(7), returning("a + b"))
+    assert (await lean_turn("fix calc.py", VERIFY)).problem is None
+    assert sum(isinstance(event, StageStarted) for event in events) == 3
+
+
+async def test_a_try_that_switches_the_tests_off_is_a_failure(lean_turn, server, project):
+    skip = "import pytest\npytest.skip(allow_module_level=True)\n"
+    server.will(say(fenced(skip + BROKEN)))
+    result = await lean_turn("fix calc.py", "pytest -q", max_verify=0)
+    assert "the tests no longer run" in result.problem
+    assert (project / "calc.py").read_text() == BROKEN
+
+
+async def test_an_endless_loop_costs_one_try(lean_turn, server):
+    server.will(returning("[1 for _ in iter(int, 1) if False]"), returning("a + b"))
+    assert (await lean_turn("fix calc.py", VERIFY, verify_timeout=2)).problem is None
+    assert "timed out" in server.last_said()
+
+
+async def test_a_provider_that_fails_midway_leaves_the_originals(lean_turn, server, project):
+    server.will(returning(7), refuse(400, "no"))
+    with pytest.raises(HiError, match="400"):
+        await lean_turn("fix calc.py", VERIFY)
+    assert (project / "calc.py").read_text() == BROKEN
+
+
+async def test_an_edit_made_while_the_model_writes_is_not_overwritten(lean_turn, server, project):
+    server.will(lambda: fill(project, {"calc.py": "mine\n"}) or returning("a + b"))
+    with pytest.raises(HiError, match=r"calc\.py changed while"):
+        await lean_turn("fix calc.py", VERIFY)
+    assert (project / "calc.py").read_text() == "mine\n"
+
+
+async def test_an_edit_made_during_a_check_is_kept_and_so_is_the_original(
+    lean_turn, server, project, events
+):
+    server.will(returning(7))
+    editing = "grep -q 7 calc.py && echo '# mine' >> calc.py; false"
+    await lean_turn("fix calc.py", editing, max_verify=0)
+    assert (project / "calc.py").read_text().endswith("7\n# mine\n")
+    (warning,) = (event for event in events if isinstance(event, Notice) and event.is_warning)
+    copy = Path(re.search(r"the original is in (.*)\)", warning.text)[1])
+    assert copy.read_text() == BROKEN
+
+
+async def test_a_question_is_just_answered(lean_turn, server, project):
+    server.will(say("a@a.test"), say(fenced(FIXED)))
+    assert (await lean_turn("extract the emails", piped="to a@a.test")).answer == "a@a.test"
+    assert "to a@a.test" in server.last_said()
+    assert (await lean_turn("explain calc.py")).answer == fenced(FIXED)
+    assert BROKEN in server.last_said()
+    assert (project / "calc.py").read_text() == BROKEN
+
+
+async def test_a_task_can_create_the_file_that_it_names(lean_turn, server, project):
+    server.will(say(fenced("print('hello')\n")))
+    assert (await lean_turn("write bin/hello.py")).problem is None
+    assert (project / "bin/hello.py").read_text() == "print('hello')\n"
+
+
+async def test_no_usable_reply_is_a_failure_even_if_the_check_was_green(lean_turn, server):
+    server.will(say("Done!"), say("Done!"))
+    result = await lean_turn("add a docstring to calc.py", "true", max_verify=1)
+    assert "no reply" in result.problem
+
+
+async def test_a_failure_with_nothing_to_change_costs_no_request(lean_turn, server, project):
+    (project / "calc.py").unlink()
+    with pytest.raises(UsageError, match="no file to change"):
+        await lean_turn("fix test_calc.py", "pytest -q")
+    assert server.requests == []

@@ -1,0 +1,95 @@
+import sys
+import tracemalloc
+
+import pytest
+import trio
+
+from hi.workspace.workspace import open_workspace
+from tests.agent.helpers import has_ended, is_running, needs, pid_in
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs setsid and /proc")
+
+SLEEPER = "sh -c 'echo $$ > pid; exec sleep 600'"
+STUBBORN = """sh -c 'trap "" TERM; echo $$ > pid; while :; do sleep 1; done'"""
+
+
+async def test_output_keeps_its_order_and_the_status_is_reported(use):
+    result = await use("bash", command=r"echo a; echo b >&2; printf '\033[31mc\033[0m\377'; exit 3")
+    assert result.is_error and result.text == "Error: exit status 3\na\nb\nc\ufffd"
+
+
+@pytest.mark.parametrize(
+    "watcher",
+    [SLEEPER, f"{STUBBORN} >/dev/null 2>&1", pytest.param(f"setsid {SLEEPER}", marks=linux_only)],
+)
+async def test_a_background_process_delays_nothing_and_ends_with_the_workspace(
+    project, env, watcher
+):
+    async with open_workspace(project, env) as workspace:
+        finished = await workspace.shell.run(f"{watcher} & echo up", timeout=60, keep=100)
+        assert (finished.status, finished.output) == (0, "up\n")
+        assert is_running(pid := pid_in(project / "pid"))
+    assert has_ended(pid)
+
+
+async def test_a_background_process_may_go_on_writing(use):
+    await use("bash", command="(sleep 0.1; head -c 3000000 /dev/zero && touch done) &")
+    result = await use("bash", command="until [ -e done ]; do sleep 0.02; done", timeout=20)
+    assert not result.is_error
+
+
+async def test_endless_output_times_out_with_its_head_and_tail_in_flat_memory(use):
+    tracemalloc.start()
+    result = await use("bash", command="echo first; yes", timeout=1)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert result.text.startswith("Error: timed out after 1 s\nfirst\ny\n")
+    assert "bytes left out" in result.text and result.text.endswith("y\ny")
+    assert len(result.text) < 20_000 and peak < 5_000_000
+
+
+async def test_the_very_end_of_long_output_is_kept(use):
+    text = (await use("bash", command="seq 200000")).text
+    assert text.startswith("1\n2\n") and text.endswith("199999\n200000")
+
+
+@pytest.mark.parametrize("how", ["timeout", "cancel"])
+@pytest.mark.parametrize(
+    "command", [f"({STUBBORN}) | cat", pytest.param(f"setsid {STUBBORN} | cat", marks=linux_only)]
+)
+async def test_a_grandchild_that_ignores_sigterm_dies_too(workspace, project, command, how):
+    async with trio.open_nursery() as nursery:
+        timeout = 1 if how == "timeout" else 60
+        nursery.start_soon(lambda: workspace.shell.run(command, timeout=timeout, keep=100))
+        pid = await trio.to_thread.run_sync(pid_in, project / "pid")
+        if how == "cancel":
+            nursery.cancel_scope.cancel()
+    assert has_ended(pid)
+
+
+@needs("git")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "read line",
+        "cat /dev/tty",
+        "git init -q && git -c user.name=a -c user.email=a@a.test commit --allow-empty",
+    ],
+)
+async def test_a_command_that_wants_a_person_fails_at_once(project, env, command):
+    async with open_workspace(project, env | {"EDITOR": "sleep 600 #"}) as workspace:
+        finished = await workspace.shell.run(command, timeout=20, keep=1000)
+    assert finished.status == 1
+
+
+async def test_commands_get_the_users_environment_without_keys(project):
+    env = {"PATH": "/usr/bin:/bin", "VIRTUAL_ENV": "/theirs"}
+    keys = dict.fromkeys(["HI_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY"], "secret")
+    async with open_workspace(project, env | keys) as workspace:
+        output = (await workspace.shell.run("env", timeout=20, keep=10_000)).output
+    assert {"PATH=/usr/bin:/bin", "VIRTUAL_ENV=/theirs"} <= set(output.splitlines())
+    assert "secret" not in output and "PYTHON" not in output
+
+
+async def test_a_command_that_cannot_be_started_is_an_error_for_the_model(use):
+    assert "cannot start" in (await use("bash", command="echo \0")).text

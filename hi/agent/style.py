@@ -39,8 +39,8 @@ class Style(Policy, Protocol):
     default_max_verify: int
     default_verify_timeout: float
 
-    async def begin(self, task: Task, check: CheckResult | None) -> None:
-        """`check` is the state of things, if the style checks first and there is a check."""
+    async def begin(self, task: Task, check: CheckResult | None) -> bool:
+        """Whether there is anything to ask the model. `check` is given if one was run first."""
 
     def try_again(self, check: CheckResult | None) -> None:
         """Get ready for another round. `check` is the latest, if there has been one."""

@@ -42,9 +42,10 @@ class ToolsStyle:
         self._messages: list[Message] = []
         self._answer = ""
 
-    async def begin(self, task: Task, check: CheckResult | None) -> None:
+    async def begin(self, task: Task, check: CheckResult | None) -> bool:
         piped = f"\n\n<stdin>\n{task.piped.rstrip()}\n</stdin>" if task.piped else ""
         self._messages.append(Message.user(task.text + piped))
+        return True
 
     def request(self) -> Request:
         return Request(self._system, tuple(self._messages), self._tools)

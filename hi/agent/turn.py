@@ -52,10 +52,10 @@ class Agent:
         loop = Loop(self.provider, toolbox, self.emit, self.settings.max_steps)
 
         check = await self._run_check(style) if style.checks_first else None
-        await style.begin(task, check)
-        succeeded = False
+        stop, succeeded = Stop.DONE, False
         try:
-            stop, check = await self._run_rounds(loop, style, check)
+            if await style.begin(task, check):
+                stop, check = await self._run_rounds(loop, style, check)
             succeeded = stop is not Stop.UNUSABLE and not _is_red(check)
         finally:
             answer = style.end(succeeded=succeeded)

@@ -38,7 +38,7 @@ def run(args: Namespace) -> int:
         view.show(event)
 
     async def work() -> None:
-        result = await _run_turn(args, env, emit, report, err.is_terminal and not args.quiet)
+        result = await _run_turn(args, env, emit, report)
         if result.check:
             report.check = result.check.outcome
         view.show_result(result)
@@ -58,7 +58,7 @@ def run(args: Namespace) -> int:
 
 
 async def _run_turn(
-    args: Namespace, env: Mapping[str, str], emit: Emit, report: Report, progress: bool
+    args: Namespace, env: Mapping[str, str], emit: Emit, report: Report
 ) -> TurnResult:
     task = await _read_task(" ".join(args.task).strip(), emit)
     model = choose_model(
@@ -74,7 +74,7 @@ async def _run_turn(
     async with open_workspace(_current_folder(), env) as workspace:
         # Before the provider, which may have gigabytes to download.
         check = await _prepare_check(args, workspace)
-        async with open_provider(model, env, progress=progress) as provider:
+        async with open_provider(model, env, progress=not args.quiet) as provider:
             agent = Agent(model.name, provider, workspace, BUILTIN_TOOLS, check, settings, emit)
             return await agent.run_turn(task)
 

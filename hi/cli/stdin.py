@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 
 import trio
 
@@ -15,7 +16,7 @@ _PATIENCE_SECONDS = 2
 
 async def read_piped_input(emit: Emit) -> str:
     """All of stdin, or nothing if it is a terminal."""
-    if os.isatty(0):
+    if sys.stdin is None or sys.stdin.isatty():
         return ""
 
     async def explain_the_wait() -> None:
@@ -43,7 +44,7 @@ def _read() -> bytes:
         while len(data) <= _MOST_BYTES and (chunk := os.read(0, 1 << 16)):
             data += chunk
     except OSError as error:
-        # Closed, or opened for writing only, as nohup leaves it.
+        # EBADF: opened for writing only, as nohup leaves it.
         if error.errno != errno.EBADF:
             raise UsageError(f"cannot read the piped input: {error.strerror}") from None
     return data

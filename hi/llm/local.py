@@ -20,7 +20,7 @@ class PullFailed(HiError):
         super().__init__(message)
         self.exit_status = exit_status
         self.was_shown = was_shown
-        """`hi-local` had the terminal, and has told the user why."""
+        """`hi-local` has written the reason to stderr itself."""
 
 
 async def pull(
@@ -41,11 +41,10 @@ async def pull(
         start_new_session=True,
     )
     if done.returncode != 0:
-        raise PullFailed(
-            last_words(done.stderr or b"", done.returncode),
-            2 if done.returncode == 2 else 1,
-            was_shown=progress and done.returncode > 0,
-        )
+        was_shown = progress and done.returncode > 0
+        cause = last_words(done.stderr or b"", done.returncode)
+        message = f"could not fetch {model}" if was_shown else cause
+        raise PullFailed(message, 2 if done.returncode == 2 else 1, was_shown=was_shown)
     return Path(os.fsdecode(done.stdout.removesuffix(b"\n")))
 
 

@@ -5,8 +5,7 @@ import re
 _TEST = re.compile(
     r"""
     (^|/) (tests?|specs?|__tests__|__snapshots__|testdata) /
-    | (^|/) (test|check|verify|run[_-]?tests?) ([_-][^/]*)? \.\w+ $
-    | (^|/) tests \.\w+ $
+    | (^|/) (tests?|test[_-][^/]*|run[_-]?tests?|check|verify) \.\w+ $
     | [._-] (tests?|spec) \.\w+ $
     | [a-z]Tests? \.\w+ $
     """,

@@ -21,10 +21,11 @@ class _Runner:
 
 _RUNNERS = {
     "pytest": _Runner(
-        ran=r"\b[1-9]\d* (passed|failed|xpassed|errors?)\b.* in [\d.]+s"
-        r"|^(\S+ )?[sx]*[.FE][.sxXFE]* *(\[ *\d+%\])$",
-        idle=r"(no tests ran|\d+ (skipped|deselected|xfailed|warnings?)|tests? collected)\b.*"
-        r" in [\d.]+s|^[sx]+ +\[100%\]$",
+        # The summary, or under -qq only the line of progress.
+        ran=r"^=* ?(\d+ \w+, )*\d+ (passed|failed|xpassed|errors?)\b.* in [\d.]+s"
+        r"|^(\S+ )?[sx]*[.FE][.sxXFE]* *\[ *\d+%\]$",
+        idle=r"^=* ?(no tests ran|\d+ (skipped|deselected|xfailed|warnings?)|\S+ tests? collected)"
+        r"\b.* in [\d.]+s|^[sx]+ +\[100%\]$",
         idle_status=5,
     ),
     "unittest": _Runner(
@@ -38,21 +39,21 @@ _RUNNERS = {
     ),
     "go": _Runner(
         # Without -v, a package whose tests all skip is "ok". With it, the PASS lines decide.
-        ran=r"^\s*--- (PASS|FAIL)|^FAIL\b"
+        ran=r"^ *--- (PASS|FAIL)|^FAIL\b"
         r"|\A(?![\s\S]*^=== RUN)[\s\S]*^ok\s+\S+\s+([\d.]+s|\(cached\))(?!.*no tests to run)",
-        idle=r"\[no test files\]|\[no tests to run\]|^\s*--- SKIP",
+        idle=r"\[no test files\]|\[no tests to run\]|^ *--- SKIP",
     ),
     "node --test": _Runner(ran=r"^\W (pass|fail) [1-9]", idle=r"^\W pass 0$"),
     "jest, vitest": _Runner(
-        ran=r"^\s*(Tests|Test Files|Test Suites):? .*\b[1-9]\d* failed"
-        r"|^\s*Tests:? .*\b[1-9]\d* passed",
-        idle=r"^No test(s| files) found|^\s*Tests:? .*\b\d+ (skipped|todo|total)",
+        ran=r"^ *(Tests|Test Files|Test Suites):? .*\b[1-9]\d* failed"
+        r"|^ *Tests:? .*\b[1-9]\d* passed",
+        idle=r"^No test(s| files) found|^ *Tests:? .*\b\d+ (skipped|todo|total)",
         idle_status=1,
     ),
-    "mocha": _Runner(ran=r"^\s*[1-9]\d* (passing|failing)\b", idle=r"^\s*0 passing\b"),
+    "mocha": _Runner(ran=r"^ *[1-9]\d* (passing|failing)\b", idle=r"^ *0 passing\b"),
     "npm": _Runner(ran=r"(?!)", idle=r"^Error: no test specified", idle_status=1),
     "make": _Runner(
-        ran=r"(?!)", idle=r"\Ag?make\S*: (Nothing to be done|\S+ is up to date).*\s*\Z"
+        ran=r"(?!)", idle=r"\Ag?make\S*: (Nothing to be done for .test.|.test. is up to date)\.$"
     ),
 }
 
@@ -71,6 +72,7 @@ _NOISE = re.compile(
     """,
     re.VERBOSE,
 )
+_BANNER = re.compile(r"^[_=!-]{3,} (.*) [_=!-]{3,}$")
 
 
 def ran_no_tests(command: str, status: int, output: str) -> bool:
@@ -81,11 +83,12 @@ def ran_no_tests(command: str, status: int, output: str) -> bool:
 
     if any(says(runner.ran) for runner in _RUNNERS.values()):
         return False
-    if status == 0 and _PLAIN_PYTEST.fullmatch(command.strip()) and not says(r"^\S*\.+$"):
+    if status == 0 and _PLAIN_PYTEST.fullmatch(command.strip()) and not says(r"^[sx]*\.[.sx]*$"):
         return True
     return any(status in (0, each.idle_status) and says(each.idle) for each in _RUNNERS.values())
 
 
 def digest(output: str, limit: int) -> str:
     """A failed run in about `limit` bytes, without the lines that say nothing of the failure."""
-    return clip("\n".join(line for line in output.splitlines() if not _NOISE.match(line)), limit)
+    lines = (_BANNER.sub(r"\1", line) for line in output.splitlines() if not _NOISE.match(line))
+    return clip("\n".join(lines), limit)

@@ -122,7 +122,13 @@ async def test_unittest_is_known_too(check, project, body, outcome):
 
 @pytest.mark.parametrize(
     ("options", "outcome"),
-    [("-qq", PASSED), ("-v --color=yes", PASSED), ("-k absent", UNCHECKED), ("--co", UNCHECKED)],
+    [
+        ("-qq", PASSED),
+        ("-qq -s", PASSED),
+        ("-v --color=yes", PASSED),
+        ("-k absent", UNCHECKED),
+        ("--co", UNCHECKED),
+    ],
 )
 async def test_pytest_is_understood_whatever_its_options(check, project, options, outcome):
     fill(project, {"calc.py": FIXED, "test_calc.py": TEST})
@@ -132,6 +138,8 @@ async def test_pytest_is_understood_whatever_its_options(check, project, options
 async def test_any_other_command_is_judged_by_its_status(check):
     assert (await check("X=1 true")).outcome is PASSED
     assert (await check("echo 3 passed in 0.1s; false")).outcome is FAILED
+    assert (await check("echo compiled with 2 warnings in 1.5s")).outcome is PASSED
+    assert (await check("echo \"make: Nothing to be done for 'all'.\"")).outcome is PASSED
     slow = await check("sleep 600", timeout=0.1)
     assert (slow.outcome, slow.note) == (FAILED, "timed out after 0.1 s")
 

@@ -53,7 +53,7 @@ async def test_imports_are_followed_to_where_the_failing_name_is_defined(attach)
         "pkg/util.py": "def helper(): pass\n",
     }
     editable, _ = await attach(files, "test_a.py:5: assert add(2, 3) == 5")
-    assert editable == ["pkg/calc.py", "pkg/__init__.py", "pkg/util.py"]
+    assert editable == ["pkg/calc.py", "pkg/util.py"]
 
 
 async def test_a_traceback_leads_to_its_last_frame_first(attach, project):

@@ -30,7 +30,7 @@ USABLE = {
     "name in a comment": fenced(f"# calc.py\n\n{FIXED}"),
     "the wrong name above": f"test_calc.py:\n{fenced(FIXED)}",
     "prose": f"The test in test_calc.py fails. Here:\n\n{fenced(FIXED)}\nNow `add` adds.",
-    "prose on the fence's line": f"Here it is: {fenced(FIXED)}",
+    "prose on the fence's line": f"Sure! {fenced(FIXED)}",
     "fence on the last line of code": f"```python\n{FIXED.rstrip()}```",
     "in a list": "1. Change it:\n   ```python\n   def add(a, b):\n       return a + b\n   ```\n",
     "the tests after": fenced(FIXED) + fenced(TEST),
@@ -69,6 +69,12 @@ def test_a_reply_with_no_new_file_is_refused(text, why):
 def test_a_reply_that_was_cut_off_is_refused_even_if_it_looks_whole():
     with pytest.raises(UnusableReply, match="cut off"):
         read(fenced(FIXED), is_cut=True)
+
+
+@pytest.mark.parametrize("ending", ["", "\n\n\n", "  \n"])
+def test_a_file_ends_as_it_did(ending):
+    versions = read(fenced(FIXED), {"calc.py": BROKEN.rstrip() + ending})
+    assert versions == {"calc.py": FIXED.rstrip() + ending}
 
 
 def test_fences_inside_a_file_are_kept():

@@ -43,7 +43,7 @@ async def test_each_try_starts_afresh_with_only_the_last_failure(lean_turn, serv
         ["77"],
         ["88"],
     ]
-    (prefix,) = {each.partition("test_add ___")[0] for each in prompts}
+    (prefix,) = {each.partition("fails:")[0] for each in prompts}
     assert BROKEN in prefix and TEST in prefix and "make the tests pass" in prefix
 
 
@@ -135,4 +135,12 @@ async def test_a_failure_with_nothing_to_change_costs_no_request(lean_turn, serv
     (project / "calc.py").unlink()
     with pytest.raises(UsageError, match="no file to change"):
         await lean_turn("fix test_calc.py", "pytest -q")
+    assert server.requests == []
+
+
+async def test_a_green_check_does_not_vouch_for_work_that_cannot_be_done(lean_turn, server):
+    with pytest.raises(UsageError, match="no file to change"):
+        await lean_turn("add a --json flag", "true")
+    result = await lean_turn("fix the failing tests", "true")
+    assert (result.answer, result.problem) == ("The check already passes.", None)
     assert server.requests == []

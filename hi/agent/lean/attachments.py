@@ -100,7 +100,7 @@ class Finder:
                 suspects = editable_code(self._pointed_to(code))
 
         mentioned = set(re.findall(r"\w+", words))
-        suspects = [file for file in suspects if file.text.strip()] or suspects
+        suspects = [file for file in suspects if not _only_passes_on(file)] or suspects
         suspects.sort(key=lambda file: not definitions(file.text) & mentioned)
         if suspects and definitions(suspects[0].text) & mentioned:
             # The tests' other imports are beside the point, unlike what this file builds on.
@@ -161,6 +161,10 @@ class Finder:
 
 def _is_judge(file: Attachment) -> bool:
     return roles.is_test(file.name, file.text) or roles.is_runner_setting(file.name)
+
+
+def _only_passes_on(file: Attachment) -> bool:
+    return file.name.endswith("__init__.py") and not definitions(file.text)
 
 
 def _without_repeats(attachments: Iterable[Attachment]) -> list[Attachment]:

@@ -22,6 +22,10 @@ _CHANGE = re.compile(
     r"|refactor|rewrite|replace|remove|delete|simplify|improve|optimi[sz]e|make(?! an? ))\b"
 )
 _CREATE = re.compile(r"(?i)\b(write|create|generate|make|save|put)\b")
+_ABOUT_THE_CHECK = re.compile(
+    r"(?i)\b(fix|repair) (the |my |all )*(failing |broken )?(tests?|build|check)\b"
+    r"|\btests?\b.*\b(pass|green|fail|failing)\b"
+)
 
 _PYTHON_IMPORT = re.compile(
     r"^\s*(?:from\s+([\w.]+)\s+)?import\s+(\([^)]*\)|[^#\n;]+)", re.MULTILINE
@@ -47,6 +51,11 @@ def intent_of(task: str) -> Intent:
     if _CHANGE.search(task):
         return Intent.CHANGE
     return Intent.CREATE if _CREATE.search(task) else Intent.ASK
+
+
+def asks_only_for_green(task: str) -> bool:
+    """Whether `task` is like "fix the tests", so that a passing check leaves nothing to do."""
+    return bool(_ABOUT_THE_CHECK.search(task)) and not re.search(r"(?i)\b(add|write)\b", task)
 
 
 def paths_in(text: str) -> list[str]:

@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import dataclass
 
 _FENCE = re.compile(r"(?P<indent>[ \t]*)(?P<marks>`{3,}|~{3,})(?P<info>[^`]*)")
-_OPENING_AFTER_PROSE = re.compile(r"[^`]*[:.] *(```\w*)")
+_OPENING_AFTER_PROSE = re.compile(r"[^`]*[^`\s] *(```\w*)")
 _CLOSING_AFTER_CODE = re.compile(r"([^`\s])```\s*\Z")
 
 

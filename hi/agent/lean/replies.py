@@ -121,7 +121,9 @@ def _new_version(file: Attachment, code: str, task: str) -> str:
         raise UnusableReply(f"it leaves out part of {file.name}")
     if code.strip() == file.text.strip():
         raise UnusableReply(f"it leaves {file.name} as it is")
-    return code if file.text.endswith("\n") or not file.text else code.removesuffix("\n")
+    # A fence hides how the file ends, so it ends as it did.
+    body = file.text.rstrip()
+    return code.rstrip() + file.text.removeprefix(body) if body else code
 
 
 def _loses_something(original: str, code: str, may_go: set[str]) -> bool:

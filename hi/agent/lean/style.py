@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hi.agent.events import Emit, Notice
-from hi.agent.lean import prompt
+from hi.agent.lean import clues, prompt
 from hi.agent.lean.attachments import REPLY_GROWTH, Attachment, Finder
-from hi.agent.lean.clues import Intent, intent_of, paths_in
+from hi.agent.lean.clues import Intent
 from hi.agent.lean.originals import Originals
 from hi.agent.lean.replies import UnusableReply, new_versions
 from hi.agent.loop import Stop
@@ -31,6 +31,7 @@ _CHARS_PER_TOKEN = 3
 # Room in a reply for what is not the file, and in a prompt for hi's own words.
 _PROSE_TOKENS = 400
 _LEAST_REPLY_TOKENS = 1024
+_CLUE_BYTES = 30_000
 
 
 class LeanStyle:
@@ -59,27 +60,30 @@ class LeanStyle:
     def _editable(self) -> list[Attachment]:
         return [file for file in self._files if file.is_editable]
 
-    async def begin(self, task: Task, check: CheckResult | None) -> None:
+    async def begin(self, task: Task, check: CheckResult | None) -> bool:
         self._note_failure(check)
-        self._files = await self._choose_files(task, check)
+        # Whatever its words, a task with a failing check is done only when the check passes.
+        intent = Intent.CHANGE if self._failure else clues.intent_of(task.text)
+        self._files = await self._choose_files(task, intent, check)
         self._originals = Originals(self._workspace.root, self._files)
+        self._task = task
         if self._editable:
             self._task = replace(task, piped=digest(task.piped, prompt.FAILURE_BYTES))
-        elif self._failure:
+        elif check and intent is Intent.CHANGE:
+            if check.outcome is Outcome.PASSED and clues.asks_only_for_green(task.text):
+                self._answer = "The check already passes."
+                return False
+            # A mere answer would let a passing check vouch for work that was never done.
             raise UsageError(
                 "the lean style found no file to change; name one in the task "
                 "(it never changes tests or their settings), or use --style tools"
             )
-        else:
-            self._task = task
-            if intent_of(task.text) is Intent.CHANGE:
-                text = "the task names no file that the lean style may change, so it only answers"
-                self._emit(Notice(text, is_warning=check is not None))
+        elif intent is not Intent.ASK:
+            self._emit(Notice("the task names no file that may be changed, so this only answers"))
         if self._files:
-            shown = [
-                file.name + ("" if file.is_editable else " (read-only)") for file in self._files
-            ]
-            self._emit(Notice(f"attached {', '.join(shown)}"))
+            names = [f.name if f.is_editable else f"{f.name} (read-only)" for f in self._files]
+            self._emit(Notice(f"attached {', '.join(names)}"))
+        return True
 
     def request(self) -> Request:
         if not self._editable:
@@ -138,19 +142,18 @@ class LeanStyle:
         except HiError as error:
             self._emit(Notice(str(error), is_warning=True))
         else:
-            if self._tried:
+            if changed:
                 self._emit(Notice("the original files are back"))
         return self._answer
 
-    async def _choose_files(self, task: Task, check: CheckResult | None) -> list[Attachment]:
-        intent = intent_of(task.text)
-        output = ""
+    async def _choose_files(
+        self, task: Task, intent: Intent, check: CheckResult | None
+    ) -> list[Attachment]:
+        output = task.piped if intent is Intent.CHANGE else ""
         if check and self._failure:
-            # Whatever its words, a task with a failing check is done only when the check passes.
-            intent, output = Intent.CHANGE, f"{check.command}\n{task.piped}\n{check.output}"
-        elif intent is Intent.CHANGE:
-            output = task.piped
-        if not (output or paths_in(task.text)):
+            output += f"\n{check.command}\n{check.output}"
+        output = digest(output, _CLUE_BYTES)
+        if not (output or clues.paths_in(task.text)):
             return []
 
         fixed_tokens = _PROSE_TOKENS + min(_LEAST_REPLY_TOKENS, self._context // 4)

@@ -2,11 +2,11 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
 from hi import __version__
+from hi.cli.arguments import Parser, whole_number
 from hi.config.model import ProviderName
 
 _EXAMPLES = """\
@@ -30,19 +30,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"hi: error: {message} (see hi --help)\n")
-
-
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = Parser(
         prog="hi",
         usage='%(prog)s [options] "TASK"',
         description="A coding agent that keeps working until the project's tests pass.",
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     parser.add_argument("task", nargs="*", metavar="TASK", help="piped input is added to it")
     parser.add_argument("--version", action="version", version=f"hi {__version__}")
@@ -69,13 +62,13 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--auto-verify", action="store_true", help="find the project's own check")
     check.add_argument(
         "--max-verify",
-        type=_at_least(0),
+        type=whole_number(0),
         metavar="N",
         help="further rounds after a failed check (default: 2; lean: 8)",
     )
     check.add_argument(
         "--verify-timeout",
-        type=_at_least(1),
+        type=whole_number(1),
         metavar="SECONDS",
         help="for each stage (default: 1800; lean: 120)",
     )
@@ -83,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     run = parser.add_argument_group("run")
     run.add_argument(
         "--max-steps",
-        type=_at_least(1),
+        type=whole_number(1),
         default=200,
         metavar="N",
         help="most model requests (default: %(default)s)",
@@ -91,15 +84,6 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-q", "--quiet", action="store_true", help="print only the answer")
     run.add_argument("--report", type=Path, metavar="PATH", help="write a JSON report of the run")
     return parser
-
-
-def _at_least(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or not least <= int(text) <= sys.maxsize:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
-        return int(text)
-
-    return parse
 
 
 if __name__ == "__main__":

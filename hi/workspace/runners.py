@@ -68,7 +68,8 @@ _NOISE = re.compile(
     | (platform|rootdir:|configfile:|cachedir:|plugins:|collected) \s
     | .* \[ \s* \d+% \] $ | E \s* $ | [-=_ ]{20,} $
     | ===\ (RUN|PAUSE|CONT) | \s* ---\ PASS | test\ \S+\ \.\.\.\ ok $
-    | \s+ (Compiling|Checking|Finished|Running) \s | \s+ (at\ )? .* \bnode:\w+
+    | \s+ (Compiling|Checking|Finished|Running) \s
+    | \s .* \bnode:\w+ | \s+ \d+:\ \S+::\S+ | \s+ at\ /rustc/
     """,
     re.VERBOSE,
 )

@@ -105,6 +105,7 @@ async def test_a_link_does_not_make_a_test_editable(attach, project):
 async def test_a_program_that_is_its_own_check_can_be_fixed(attach):
     chosen = await attach({"main.py": "1 / 0\n"}, "main.py:1", "fix main.py", "python main.py")
     assert chosen == (["main.py"], [])
+    assert await attach({}, "main.py:1", "make main.py pass", "python main.py") == ([], ["main.py"])
 
 
 async def test_a_document_that_describes_the_work_is_only_material(attach):

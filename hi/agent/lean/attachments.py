@@ -7,6 +7,7 @@ Secrets are never attached, and tests and runner settings are never editable.
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -67,16 +68,17 @@ class Finder:
         """
         named = list(self._named_by(task, intent))
         # The last frame of a traceback is the nearest to the fault.
-        pointed = self._pointed_to(clues.paths_in(output)[::-1] if output else [])
-        found = _without_repeats([*named, *pointed, *(self._run_by_check if output else [])])
+        pointed = self._pointed_to(clues.paths_in(output)[::-1])
+        found = clues.unique([*named, *pointed, *(self._run_by_check if output else [])])
 
         editable = [file for file in named if self._may_edit(file, intent)]
         if intent is Intent.CHANGE and not any(file.is_code for file in editable):
             if suspects := self._suspects(found, f"{task}\n{output}", bool(output)):
                 # In "implement what README.md describes", the document is only material.
                 editable = suspects + [file for file in editable if file.suffix not in _DOCUMENTS]
-            elif not editable:
+            elif not editable and not re.search(r"(?i)\b(pass|green)", task):
                 # As in --verify "python main.py" "fix main.py", where nothing else is to be had.
+                # A file that is to be made to pass, though, is the test.
                 editable = [file for file in named if not _is_judge(file)]
         fixed = [file for file in found if file not in editable and file.data is not None]
         fixed = [file for file in fixed if file in named or not roles.is_runner_setting(file.name)]
@@ -133,17 +135,13 @@ class Finder:
         """The project's own text files among `paths`, which may be only the ends of paths."""
         pointed = []
         for path in paths:
-            name = self._listed_name(path, near)
-            # Resolved again, since a listed link may lead to a file that is not listed.
-            name = name and self._inside(name)
-            if name in self._listed and name and not roles.is_secret(name):
-                try:
-                    data = files.read_bytes(self._workspace.root / name)
-                except files.FileError:
-                    continue
-                if data is not None:
-                    pointed.append(Attachment(name, data))
-        return _without_repeats(pointed)
+            listed = self._listed_name(path, near)
+            # Looked up again, since a listed link may lead to a file that is not listed.
+            name = listed and self._inside(listed)
+            if name and name in self._listed and not roles.is_secret(name):
+                with suppress(files.FileError):
+                    pointed.append(Attachment(name, files.read_bytes(self._workspace.root / name)))
+        return clues.unique(file for file in pointed if file.data is not None)
 
     def _listed_name(self, path: str, near: str) -> str | None:
         same_basename = self._by_basename.get(posixpath.basename(path), [])
@@ -167,15 +165,11 @@ def _only_passes_on(file: Attachment) -> bool:
     return file.name.endswith("__init__.py") and not definitions(file.text)
 
 
-def _without_repeats(attachments: Iterable[Attachment]) -> list[Attachment]:
-    return list(dict.fromkeys(attachments))
-
-
 def _within(
     budget: float, editable: list[Attachment], fixed: list[Attachment], named: list[Attachment]
 ) -> list[Attachment]:
     """As many as fit, in this order: the first to change, the tests, then the others to change."""
-    editable = [replace(file, is_editable=True) for file in _without_repeats(editable)]
+    editable = [replace(file, is_editable=True) for file in clues.unique(editable)]
     fixed = [file for at, file in enumerate(fixed) if at < _MOST_FIXED or file in named]
     chosen = []
     for file in [*editable[:1], *fixed, *editable[1:]]:

@@ -4,6 +4,9 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from typing import TypeVar
+
+_T = TypeVar("_T")
 
 _PATH = re.compile(r"[\w@+./-]*\w")
 _QUOTED = re.compile(r"""[`"']([^`"'\n]+\.\w+)[`"']""")
@@ -93,8 +96,8 @@ def imported_paths(name: str, text: str) -> Iterator[str]:
             yield path
 
 
-def unique(names: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(names))
+def unique(items: Iterable[_T]) -> list[_T]:
+    return list(dict.fromkeys(items))
 
 
 def _python_imports(folder: str, text: str) -> Iterator[str]:

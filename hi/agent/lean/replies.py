@@ -20,7 +20,7 @@ from hi.workspace import roles
 
 _SESSION_LANGUAGES = {"bash", "sh", "shell", "console", "diff", "output", "pycon"}
 _NAME_COMMENT = re.compile(r"(?:#|//|/\*|<!--|--) *(?:(?i:file(?:name)?): *)?(\S+)[ */>-]*\n")
-_WANTS_APPENDIX = re.compile(r"(?i)\b(print|example|usage)")
+_WANTS_APPENDIX = re.compile(r"(?i)\b(print|example|usage)\b")
 _REMOVAL = re.compile(r"(?i)\b(remove|delete|rename|replace|merge|inline|shorten|rewrite)\b")
 
 

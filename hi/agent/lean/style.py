@@ -68,8 +68,8 @@ class LeanStyle:
         self._originals = Originals(self._workspace.root, self._files)
         self._task = task
         if self._editable:
-            self._task = replace(task, piped=digest(task.piped, prompt.FAILURE_BYTES))
-        elif check and intent is Intent.CHANGE:
+            self._task = replace(task, piped=self._digest(task.piped, prompt.FAILURE_BYTES))
+        elif check and intent is not Intent.ASK:
             if check.outcome is Outcome.PASSED and clues.asks_only_for_green(task.text):
                 self._answer = "The check already passes."
                 return False
@@ -152,7 +152,7 @@ class LeanStyle:
         output = task.piped if intent is Intent.CHANGE else ""
         if check and self._failure:
             output += f"\n{check.command}\n{check.output}"
-        output = digest(output, _CLUE_BYTES)
+        output = self._digest(output, _CLUE_BYTES)
         if not (output or clues.paths_in(task.text)):
             return []
 
@@ -164,6 +164,10 @@ class LeanStyle:
 
     def _note_failure(self, check: CheckResult | None) -> None:
         if check and check.outcome is Outcome.FAILED:
-            output = check.output.replace(f"{self._workspace.root}/", "")
-            lines = [digest(output, prompt.FAILURE_BYTES), check.note]
+            lines = [self._digest(check.output, prompt.FAILURE_BYTES), check.note]
             self._failure = "\n".join(filter(None, lines)) or f"{check.command} failed"
+
+    def _digest(self, output: str, limit: int) -> str:
+        """With relative paths, which are shorter, and are not split by a space in the root's."""
+        root = f"{self._workspace.root}/"
+        return digest(output.replace(f"file://{root}", "").replace(root, ""), limit)

@@ -1,2 +1,31 @@
 cmake_minimum_required(VERSION 3.26)
 project(hi LANGUAGES C)
+
+option(HI_WERROR "Treat compiler warnings as errors" OFF)
+option(HI_TESTING "Build the library through which tests reach single operations" OFF)
+option(HI_EMULATE_AVX512 "Run the AVX-512 kernels through SIMDe, to test them anywhere" OFF)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+add_subdirectory(csrc)
+if(HI_TESTING)
+  add_subdirectory(tests/engine/native)
+endif()
+
+if(SKBUILD)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module Development.SABIModule)
+  add_custom_command(
+    OUTPUT _hi.c
+    COMMAND Python::Interpreter -m cython --module-name hi._hi -I "${PROJECT_SOURCE_DIR}"
+            "${PROJECT_SOURCE_DIR}/hi/_hi.pyx" --output-file _hi.c
+    DEPENDS hi/_hi.pyx hi/libhi.pxd
+    VERBATIM)
+  python_add_library(_hi MODULE _hi.c WITH_SOABI USE_SABI 3.11)
+  target_link_libraries(_hi PRIVATE engine)
+  install(TARGETS _hi DESTINATION hi)
+endif()

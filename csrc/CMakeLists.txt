@@ -1,0 +1,28 @@
+add_library(engine STATIC
+  backend.c base.c engine.c formats.c forward.c gguf.c machine.c model.c pages.c sampler.c
+  scheduler.c sequence.c vocab.c
+  cpu/arena.c cpu/attention.c cpu/backend.c cpu/matmul.c cpu/pack.c cpu/reference.c cpu/select.c
+  cpu/threads.c cpu/tuned/portable.c)
+
+find_package(Threads REQUIRED)
+target_link_libraries(engine PUBLIC Threads::Threads m)
+target_include_directories(engine PUBLIC include PRIVATE .)
+target_compile_definitions(engine PRIVATE _GNU_SOURCE)
+# A multiply and add are fused only where the source says so; otherwise the paths for one token
+# and for many could round differently.
+target_compile_options(engine PRIVATE -ffp-contract=off -Wall -Wextra -Wshadow -Wvla)
+set_target_properties(engine PROPERTIES COMPILE_WARNING_AS_ERROR ${HI_WERROR})
+
+# Only these files use more than the baseline instructions; cpu/select.c asks before calling them.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512vnni)
+  if(HI_EMULATE_AVX512)
+    set(avx512 ${avx2} -Wno-psabi -O1)
+    target_compile_definitions(engine PRIVATE HI_EMULATE_AVX512)
+  endif()
+  target_sources(engine PRIVATE cpu/tuned/avx2.c cpu/tuned/avx512.c)
+  target_compile_definitions(engine PRIVATE HI_X86_KERNELS)
+  set_source_files_properties(cpu/tuned/avx2.c PROPERTIES COMPILE_OPTIONS "${avx2}")
+  set_source_files_properties(cpu/tuned/avx512.c PROPERTIES COMPILE_OPTIONS "${avx512}")
+endif()

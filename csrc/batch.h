@@ -1,0 +1,46 @@
+/* One step's work, as the scheduler hands it to a backend: prefill chunks and decode tokens in one
+ * flat list of rows. */
+#ifndef HI_BATCH_H
+#define HI_BATCH_H
+
+#include "hi.h"
+
+enum { PAGE_TOKENS = 32 };
+
+typedef struct {
+    int32_t token;
+    const float *embedding; /* [n_embd] in place of the token's own, or NULL */
+    int32_t position[HI_AXES];
+    int32_t slot; /* where its key and value go: page * PAGE_TOKENS + offset */
+} batch_row;
+
+/* Consecutive rows of one sequence. Each attends to the `past` tokens and to the rows up to it. */
+typedef struct {
+    int first_row, n_rows;
+    int past;
+    const int32_t *pages;
+} batch_run;
+
+/* What to do with one row's logits. */
+typedef struct {
+    int row;                     /* ascending within a batch */
+    float *logits;               /* [n_vocab]: where to copy them, or NULL */
+    const hi_sampling *sampling; /* NULL to draw no token */
+    uint64_t index;              /* how many tokens the sequence has drawn before this one */
+    const uint32_t *mask;        /* or NULL */
+    int32_t token;               /* the backend's answer; negative when none could be drawn */
+} batch_draw;
+
+typedef struct {
+    batch_row *rows;
+    batch_run *runs;
+    batch_draw *draws;
+    int n_rows, n_runs, n_draws;
+} batch;
+
+/* The most that any batch holds, and the size of the KV cache. */
+typedef struct {
+    int rows, runs, draws, pages;
+} batch_limits;
+
+#endif

@@ -1,0 +1,83 @@
+/* A set of CPU kernels: the arithmetic of one task, on one thread. The backend owns memory and
+ * threads. reference.c is the definition; tuned/ is written once and compiled per instruction set.
+ *
+ * Every set keeps one promise: a row's result is the same to the bit whatever else is in its batch.
+ * That is why a reused prefix, a draft or a busy server cannot change a request's output. */
+#ifndef HI_CPU_KERNELS_H
+#define HI_CPU_KERNELS_H
+
+#include "batch.h"
+
+/* A matrix, cut into strips of `strip_rows` rows. A strip is laid out as pack.h describes; with
+ * strip_rows = 1 that is the file's own layout. */
+typedef struct {
+    hi_format format;
+    int rows, columns;
+    const uint8_t *data;
+    size_t strip_bytes;
+} matrix;
+
+enum { GROUP = 32, CHUNK_GROUPS = 16, CHUNK = GROUP * CHUNK_GROUPS };
+
+/* 32 activations in int8.  x[i] = scale * q[i] */
+typedef struct {
+    int8_t q[GROUP];
+    float scale;
+    float sum;         /* of x, so that a weight format's offset is applied once per group */
+    float half_sum[2]; /* the same for each 16 */
+} input_group;
+
+/* The input of a matmul. Groups are ordered so that one chunk of every row is read in one sweep. */
+typedef struct {
+    int rows, columns;
+    const float *values; /* [rows][columns] */
+    input_group *groups; /* [chunks][rows][CHUNK_GROUPS] */
+} input;
+
+/* One KV head's part of a page. Keys are transposed so that a vector's lanes are tokens.
+ *     f16 keys[head_dim][PAGE_TOKENS] | f16 values[PAGE_TOKENS][value_width(head_dim)] */
+static inline int value_width(int head_dim) {
+    return (head_dim + PAGE_TOKENS - 1) / PAGE_TOKENS * PAGE_TOKENS;
+}
+
+static inline size_t head_page_size(int head_dim) {
+    return (size_t)PAGE_TOKENS * (size_t)(head_dim + value_width(head_dim));
+}
+
+/* Consecutive tokens of one sequence, with all the query heads that share one KV head. */
+typedef struct {
+    const float *q; /* [n_tokens] rows, row_stride apart, of [n_heads][head_dim] */
+    float *out;     /* likewise */
+    int n_tokens, n_heads, head_dim, row_stride;
+    int past; /* token t sees past + t + 1 keys */
+    const int32_t *pages;
+    const uint16_t *cache; /* this head's part of page 0 */
+    size_t page_stride;
+} attention_task;
+
+enum { SPAN = 8 * PAGE_TOKENS }; /* keys that are scored between two softmax updates */
+
+/* In floats, for each query of a task. */
+static inline size_t attention_scratch(int head_dim) {
+    return 2 * (size_t)value_width(head_dim) + SPAN + 2;
+}
+
+typedef struct {
+    const char *name;
+    int strip_rows;
+
+    /* Fills one row's groups; columns is a multiple of GROUP. NULL if matmul does not read them. */
+    void (*quantize)(const input *x, int row);
+    /* out[x->rows][strip_rows] = x . strip. `out` is 64-byte aligned. */
+    void (*matmul)(const matrix *w, int strip, const input *x, float *out);
+    /* gate = silu(gate) * up. n is a multiple of strip_rows. */
+    void (*swiglu)(float *gate, const float *up, int n);
+    void (*add_norm)(float *out, float *x, const float *delta, const float *gain, int n,
+                     float epsilon);
+    void (*to_halves)(uint16_t *out, const float *x, int n);
+    void (*attend)(const attention_task *task, float *scratch);
+} cpu_kernels;
+
+extern const cpu_kernels REFERENCE_KERNELS, PORTABLE_KERNELS, AVX2_KERNELS, AVX512_KERNELS;
+
+#endif

@@ -1,0 +1,111 @@
+/* Matrices on the CPU: packing them at load, and sharing a product among threads by strips. */
+#include "base.h"
+#include "formats.h"
+#include "gguf.h"
+#include "pack.h"
+#include "state.h"
+
+static int strips_of(const cpu *c, const matrix *w) {
+    return ceil_div(w->rows, c->kernels->strip_rows);
+}
+
+typedef struct {
+    const hi_tensor *tensor;
+    int strip_rows;
+    size_t strip_bytes;
+    uint8_t *out;
+} pack_job;
+
+static void pack_task(const void *argument, int strip, int thread) {
+    (void)thread;
+    const pack_job *job = argument;
+    pack_strip(job->tensor, strip, job->strip_rows, job->out + (size_t)strip * job->strip_bytes);
+}
+
+bool load_matrix(cpu *c, const hi_tensor *tensor, matrix *w) {
+    int strip_rows = c->kernels->strip_rows;
+    *w = (matrix){tensor->format, (int)tensor->shape[1], (int)tensor->shape[0], tensor->data,
+                  row_bytes(tensor) * (size_t)strip_rows};
+    if (strip_rows == 1) return true;
+    uint8_t *packed = arena_alloc(&c->arena, w->strip_bytes * (size_t)strips_of(c, w));
+    if (!(w->data = packed)) return false;
+    pack_job job = {tensor, strip_rows, w->strip_bytes, packed};
+    threads_run(c->pool, pack_task, &job, strips_of(c, w));
+    release_tensor(tensor);
+    return true;
+}
+
+typedef struct {
+    const cpu *c;
+    input x;
+    const product *products;
+    int n_products;
+    const matrix *up; /* for a gated product, whose own matrix is the gate */
+    int n_strips;     /* of all products, one after another */
+    int n_tasks;
+} matmul_job;
+
+static void quantize_task(const void *argument, int row, int thread) {
+    (void)thread;
+    const matmul_job *job = argument;
+    job->c->kernels->quantize(&job->x, row);
+}
+
+static void compute_strip(const matmul_job *job, const product *p, int strip, float *const *tiles) {
+    const cpu_kernels *k = job->c->kernels;
+    const matrix *w = &p->matrix->matrix;
+    k->matmul(w, strip, &job->x, tiles[0]);
+    if (job->up) {
+        k->matmul(job->up, strip, &job->x, tiles[1]);
+        k->swiglu(tiles[0], tiles[1], job->x.rows * k->strip_rows);
+    }
+    int first = strip * k->strip_rows;
+    size_t size = (size_t)min_int(k->strip_rows, w->rows - first) * sizeof(float);
+    for (ptrdiff_t t = 0; t < job->x.rows; t++)
+        memcpy(p->out + t * w->rows + first, tiles[0] + t * k->strip_rows, size);
+}
+
+/* Tasks shrink towards the end of a job: long runs of memory for the prefetcher at first, and
+ * short ones last, so that the threads finish together. */
+static int first_strip(const matmul_job *job, int task) {
+    int64_t left = job->n_tasks - task, all = job->n_tasks;
+    return job->n_strips - (int)(job->n_strips * left * left / (all * all));
+}
+
+static void matmul_task(const void *argument, int task, int thread) {
+    const matmul_job *job = argument;
+    for (int i = first_strip(job, task); i < first_strip(job, task + 1); i++) {
+        const product *p = job->products;
+        int strip = i;
+        for (int n; strip >= (n = strips_of(job->c, &p->matrix->matrix)); p++) strip -= n;
+        compute_strip(job, p, strip, job->c->scratch[thread].tiles);
+    }
+}
+
+static bool is_quantized(const matrix *w) {
+    return find_format(w->format)->block_weights > 1;
+}
+
+static void run(matmul_job job, const float *x, int n_rows) {
+    enum { TASKS_PER_THREAD = 6 };
+    const cpu *c = job.c;
+    bool quantized = job.up && is_quantized(job.up);
+    for (int i = 0; i < job.n_products; i++) {
+        quantized |= is_quantized(&job.products[i].matrix->matrix);
+        job.n_strips += strips_of(c, &job.products[i].matrix->matrix);
+    }
+    job.x = (input){n_rows, job.products->matrix->matrix.columns, x, c->groups};
+    job.n_tasks = min_int(job.n_strips, c->base.threads * TASKS_PER_THREAD);
+    if (quantized && c->kernels->quantize) threads_run(c->pool, quantize_task, &job, n_rows);
+    threads_run(c->pool, matmul_task, &job, job.n_tasks);
+}
+
+void cpu_matmul(backend *b, const product *products, int n_products, const float *x, int n_rows) {
+    run((matmul_job){.c = (cpu *)b, .products = products, .n_products = n_products}, x, n_rows);
+}
+
+void cpu_gated_matmul(backend *b, float *out, const weights *gate, const weights *up,
+                      const float *x, int n_rows) {
+    product p = {gate, out};
+    run((matmul_job){.c = (cpu *)b, .products = &p, .n_products = 1, .up = &up->matrix}, x, n_rows);
+}

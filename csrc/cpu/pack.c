@@ -1,0 +1,51 @@
+#include "pack.h"
+
+#include "base.h"
+#include "blocks.h"
+#include "formats.h"
+
+/* Where a block's 16-bit floats and 32-bit words lie in the file. */
+typedef struct {
+    int halves_at, n_halves, words_at, n_words;
+} fields;
+
+static const fields FIELDS[] = {
+    [HI_F32] = {0, 0, 0, 1},  [HI_F16] = {0, 1, 0, 0},   [HI_BF16] = {0, 1, 0, 0},
+    [HI_Q4_0] = {0, 1, 2, 4}, [HI_Q5_0] = {0, 1, 2, 5},  [HI_Q8_0] = {0, 1, 2, 8},
+    [HI_Q4_K] = {0, 2, 4, 35}, [HI_Q6_K] = {208, 1, 0, 52},
+};
+
+/* Moves Q5_0's bit 4k+b to 8b+k, so that one shift lines up the high bits of a word's 4 weights. */
+static uint32_t spread_high_bits(uint32_t bits) {
+    uint32_t spread = 0;
+    for (int k = 0; k < 8; k++) spread |= ((bits >> 4 * k & 15) * 0x00204081 & 0x01010101) << k;
+    return spread;
+}
+
+__attribute__((always_inline)) static inline void
+pack_row(hi_format format, const uint8_t *block, size_t size, int lane, int rows, uint8_t *out) {
+    const fields f = FIELDS[format];
+    int block_bytes = 2 * f.n_halves + 4 * f.n_words;
+    for (const uint8_t *end = block + size; block < end; block += block_bytes) {
+        for (int i = 0; i < f.n_halves; i++, out += 2 * rows)
+            memcpy(out + 2 * lane, block + f.halves_at + 2 * i, 2);
+        for (int i = 0; i < f.n_words; i++, out += 4 * rows) {
+            uint32_t word;
+            memcpy(&word, block + f.words_at + 4 * i, 4);
+            if (format == HI_Q5_0 && i == 0) word = spread_high_bits(word);
+            memcpy(out + 4 * lane, &word, 4);
+        }
+    }
+}
+
+void pack_strip(const hi_tensor *tensor, int strip, int strip_rows, uint8_t *out) {
+    size_t size = row_bytes(tensor);
+    int first = strip * strip_rows, n = min_int(strip_rows, (int)tensor->shape[1] - first);
+    if (n < strip_rows) memset(out, 0, size * (size_t)strip_rows);
+    for (int lane = 0; lane < n; lane++) {
+        const uint8_t *row = (const uint8_t *)tensor->data + (size_t)(first + lane) * size;
+#define CASE(name, ...)                                                                            \
+    case HI_##name: pack_row(HI_##name, row, size, lane, strip_rows, out); break;
+        switch (tensor->format) { BLOCK_FORMATS(CASE) }
+    }
+}

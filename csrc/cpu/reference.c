@@ -1,0 +1,84 @@
+/* Each kernel in plain scalar C, in double precision, straight from the file's layout. It is slow,
+ * and it is what every other implementation is compared with. */
+#include <math.h>
+
+#include "base.h"
+#include "blocks.h"
+#include "formats.h"
+#include "kernels.h"
+
+static void matmul(const matrix *w, int row, const input *x, float *out) {
+    const format_info *format = find_format(w->format);
+    const uint8_t *blocks = w->data + (size_t)row * w->strip_bytes;
+    float weights[CHUNK];
+    for (int t = 0; t < x->rows; t++) out[t] = 0;
+    for (int start = 0; start < w->columns; start += CHUNK) {
+        int n = min_int(CHUNK, w->columns - start);
+        format->decode(blocks + start / format->block_weights * format->block_bytes,
+                       (size_t)(n / format->block_weights), weights);
+        for (int t = 0; t < x->rows; t++) {
+            const float *values = x->values + (ptrdiff_t)t * x->columns + start;
+            double sum = out[t];
+            for (int i = 0; i < n; i++) sum += (double)weights[i] * values[i];
+            out[t] = (float)sum;
+        }
+    }
+}
+
+static void swiglu(float *gate, const float *up, int n) {
+    for (int i = 0; i < n; i++) gate[i] = (float)(gate[i] / (1 + exp(-gate[i])) * up[i]);
+}
+
+static void add_norm(float *out, float *x, const float *delta, const float *gain, int n,
+                     float epsilon) {
+    double squares = 0;
+    for (int i = 0; i < n; i++) {
+        if (delta) x[i] += delta[i];
+        squares += (double)x[i] * x[i];
+    }
+    for (int i = 0; i < n; i++) out[i] = (float)(x[i] / sqrt(squares / n + epsilon) * gain[i]);
+}
+
+static void to_halves(uint16_t *out, const float *x, int n) {
+    for (int i = 0; i < n; i++) out[i] = float_to_half(x[i]);
+}
+
+static void attend_one(const attention_task *a, const float *q, int n_keys, float *out) {
+    int dim = a->head_dim;
+    double top = -INFINITY, total = 0;
+    for (int d = 0; d < dim; d++) out[d] = 0;
+    for (int i = 0; i < n_keys; i++) {
+        const uint16_t *page = a->cache + (size_t)a->pages[i / PAGE_TOKENS] * a->page_stride;
+        const uint16_t *key = page + i % PAGE_TOKENS;
+        const uint16_t *value = page + dim * PAGE_TOKENS + i % PAGE_TOKENS * value_width(dim);
+        double score = 0;
+        for (int d = 0; d < dim; d++) score += (double)q[d] * half_to_float(key[d * PAGE_TOKENS]);
+        score /= sqrt(dim);
+
+        double new_top = fmax(top, score), fade = exp(top - new_top), weight = exp(score - new_top);
+        top = new_top;
+        total = total * fade + weight;
+        for (int d = 0; d < dim; d++)
+            out[d] = (float)(out[d] * fade + weight * half_to_float(value[d]));
+    }
+    for (int d = 0; d < dim; d++) out[d] = (float)(out[d] / total);
+}
+
+static void attend(const attention_task *a, float *scratch) {
+    (void)scratch;
+    for (int t = 0; t < a->n_tokens; t++)
+        for (int h = 0; h < a->n_heads; h++) {
+            int at = t * a->row_stride + h * a->head_dim;
+            attend_one(a, a->q + at, a->past + t + 1, a->out + at);
+        }
+}
+
+const cpu_kernels REFERENCE_KERNELS = {
+    .name = "cpu-reference",
+    .strip_rows = 1,
+    .matmul = matmul,
+    .swiglu = swiglu,
+    .add_norm = add_norm,
+    .to_halves = to_halves,
+    .attend = attend,
+};

@@ -1,0 +1,60 @@
+/* AVX-512 with VNNI: 32 registers of 16 lanes. One instruction sums four products into int32. */
+#ifdef HI_EMULATE_AVX512 /* SIMDe plays these instructions, so that any x86 machine can test them */
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#include <simde/x86/f16c.h>
+#define REGISTER "m"
+#else
+#include <immintrin.h>
+#define REGISTER "v"
+#endif
+
+#define KERNELS AVX512_KERNELS
+#define NAME "cpu-avx512"
+#define LANES 16
+#define TILE_TOKENS 8
+#define FLOAT_ACCUMULATORS 16
+#define PARTIAL_LIMIT INT32_MAX
+#include "vectors.h"
+
+INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE vfloat maximum(vfloat a, vfloat b) {
+    return _mm512_max_ps(a, b);
+}
+
+INLINE float sum_lanes(vfloat v) {
+    return _mm512_reduce_add_ps(v);
+}
+
+INLINE float max_lanes(vfloat v) {
+    return _mm512_reduce_max_ps(v);
+}
+
+INLINE vfloat load_halves(const void *at) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(at));
+}
+
+INLINE void store_halves(void *at, vfloat v) {
+    _mm256_storeu_si256(at, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE vfloat load_bf16(const void *at) {
+    return (vfloat)((vword)_mm512_cvtepu16_epi32(_mm256_loadu_si256(at)) << 16);
+}
+
+INLINE void store_bytes(void *at, vint v) {
+    _mm_storeu_si128(at, _mm512_cvtsepi32_epi8((__m512i)v));
+}
+
+INLINE vint dot(vint partial, vword w, vword x) {
+    return (vint)_mm512_dpbusd_epi32((__m512i)partial, (__m512i)w, (__m512i)x);
+}
+
+INLINE vint widen(vint partial) {
+    return partial;
+}
+
+#include "kernel_set.h"

@@ -1,0 +1,81 @@
+/* Any other processor: 128-bit vectors in the compiler's own terms, which become SSE2 or NEON. A
+ * partial sum is two int16 per lane. */
+#define KERNELS PORTABLE_KERNELS
+#define NAME "cpu-portable"
+#define LANES 4
+#define TILE_TOKENS 2
+#define FLOAT_ACCUMULATORS 8
+#define PARTIAL_LIMIT INT16_MAX
+#if defined(__x86_64__)
+#define REGISTER "x"
+#elif defined(__aarch64__)
+#define REGISTER "w"
+#else
+#define REGISTER "m"
+#endif
+#include "formats.h"
+#include "vectors.h"
+
+typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vushort __attribute__((vector_size(4 * LANES)));
+
+INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
+    return a * b + c;
+}
+
+INLINE vfloat maximum(vfloat a, vfloat b) {
+    return choose(a > b, a, b);
+}
+
+INLINE float sum_lanes(vfloat v) {
+    return (v[0] + v[1]) + (v[2] + v[3]);
+}
+
+INLINE float max_lanes(vfloat v) {
+    v = maximum(v, (vfloat){v[2], v[3], v[0], v[1]});
+    return v[0] > v[1] ? v[0] : v[1];
+}
+
+INLINE vfloat load_bf16(const void *at) {
+    uint16_t __attribute__((vector_size(2 * LANES))) halves;
+    memcpy(&halves, at, sizeof halves);
+    return (vfloat)(__builtin_convertvector(halves, vword) << 16);
+}
+
+/* Read as a float with the same exponent field, a half is 2^112 times too small. */
+INLINE vfloat load_halves(const void *at) {
+    vword bits = (vword)load_bf16(at), size = (bits & 0x7fffffff) >> 3;
+    vword not_finite = (vword)((vint)size >= 31 << 23) & 255u << 23;
+    return (vfloat)((vword)((vfloat)size * 0x1p112f) | not_finite | (bits & 0x80000000));
+}
+
+INLINE void store_halves(uint16_t *at, vfloat v) {
+    for (int i = 0; i < LANES; i++) at[i] = float_to_half(v[i]);
+}
+
+INLINE void store_bytes(int8_t *at, vint v) {
+    for (int i = 0; i < LANES; i++) at[i] = (int8_t)v[i];
+}
+
+INLINE vshort even_bytes(vword v) {
+    return (vshort)((vushort)v << 8) >> 8;
+}
+
+INLINE vshort odd_bytes(vword v) {
+    return (vshort)v >> 8;
+}
+
+/* Unsigned weights stay below 128 here, so they can be read as signed. */
+INLINE vint dot(vint partial, vword w, vword x) {
+    return (vint)((vshort)partial + even_bytes(w) * even_bytes(x) + odd_bytes(w) * odd_bytes(x));
+}
+
+INLINE vint widen(vint partial) {
+    return ((vint)((vword)partial << 16) >> 16) + (partial >> 16);
+}
+
+INLINE vint dot_signed(vint sum, vword w, vword x) {
+    return sum + widen(dot((vint){0}, w, x));
+}
+
+#include "kernel_set.h"

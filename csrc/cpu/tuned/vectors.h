@@ -1,0 +1,60 @@
+/* Vector types for an instruction set with LANES 32-bit lanes. Ordinary arithmetic on them is the
+ * compiler's; what it cannot express, each instruction set's file defines before it includes
+ * kernel_set.h:
+ *
+ *   TILE_TOKENS         tokens per register tile of an int8 matmul, two vectors wide
+ *   FLOAT_ACCUMULATORS  how many vectors of a float tile fit in registers
+ *   PARTIAL_LIMIT       the largest magnitude that a partial sum of dot() can hold
+ *   REGISTER            the asm constraint for a vector register
+ *
+ *   multiply_add(a, b, c)       a * b + c
+ *   maximum(a, b)
+ *   sum_lanes(v), max_lanes(v)
+ *   load_halves(p), store_halves(p, v)     LANES f16 values
+ *   load_bf16(p)
+ *   store_bytes(p, v)           LANES int8 values
+ *   dot(partial, w, x)          adds the four products of each lane's unsigned w and signed x
+ *   widen(partial)              turns a partial sum into int32 lanes
+ *   dot_signed(sum, w, x)       for signed w, into int32 lanes; only if PARTIAL_LIMIT is narrow */
+#ifndef HI_CPU_TUNED_VECTORS_H
+#define HI_CPU_TUNED_VECTORS_H
+
+#include <math.h>
+
+#include "base.h"
+#include "cpu/kernels.h"
+
+typedef float vfloat __attribute__((vector_size(4 * LANES)));
+typedef int32_t vint __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vword __attribute__((vector_size(4 * LANES)));
+
+/* Kernels are templates: a format or a tile's shape is a parameter that inlining makes constant. */
+#define INLINE __attribute__((always_inline)) static inline
+#define UNROLL _Pragma("GCC unroll 16")
+
+enum { STRIP_VECTORS = 2, STRIP = STRIP_VECTORS * LANES };
+
+INLINE vfloat load(const void *at) {
+    vfloat v;
+    memcpy(&v, at, sizeof v);
+    return v;
+}
+
+INLINE void store(float *at, vfloat v) {
+    memcpy(at, &v, sizeof v);
+}
+
+INLINE vfloat splat(float value) {
+    return value - (vfloat){0};
+}
+
+INLINE vfloat to_float(vint v) {
+    return __builtin_convertvector(v, vfloat);
+}
+
+/* Each lane of `mask` is a comparison's result. */
+INLINE vfloat choose(vint mask, vfloat yes, vfloat no) {
+    return (vfloat)((mask & (vint)yes) | (~mask & (vint)no));
+}
+
+#endif

@@ -1,0 +1,223 @@
+/* hi's inference engine. Token ids go in; token ids and their bytes come out.
+ *
+ *     hi_model_open -> hi_engine_create -> hi_engine_submit -> hi_engine_step, until it finishes
+ *
+ * The library never exits or prints. A call that can fail returns a status and, when `error` is
+ * not NULL, explains it there. Files and models are read-only and may be shared between threads;
+ * an engine must be used by one thread at a time. Every close and free function accepts NULL. */
+#ifndef HI_H
+#define HI_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+typedef enum {
+    HI_OK,
+    HI_ERROR_IO,          /* the file could not be opened or mapped */
+    HI_ERROR_DAMAGED,     /* the file contradicts itself or its format */
+    HI_ERROR_UNSUPPORTED, /* a valid file or option that this build cannot run */
+    HI_ERROR_ARGUMENT,
+    HI_ERROR_TOO_LONG, /* the prompt leaves no room in the context */
+    HI_ERROR_RESOURCES /* out of memory or threads */
+} hi_status;
+
+typedef struct {
+    char message[256];
+} hi_error;
+
+/* Borrowed bytes, with no terminator. */
+typedef struct {
+    const char *data;
+    size_t size;
+} hi_bytes;
+
+/* ---- Files: GGUF metadata and tensors. All that a file hands out lives as long as it does. ---- */
+
+typedef struct hi_file hi_file;
+
+/* Numbered as in GGUF. */
+typedef enum {
+    HI_VALUE_U8 = 0,
+    HI_VALUE_I8 = 1,
+    HI_VALUE_U16 = 2,
+    HI_VALUE_I16 = 3,
+    HI_VALUE_U32 = 4,
+    HI_VALUE_I32 = 5,
+    HI_VALUE_F32 = 6,
+    HI_VALUE_BOOL = 7,
+    HI_VALUE_STRING = 8,
+    HI_VALUE_U64 = 10,
+    HI_VALUE_I64 = 11,
+    HI_VALUE_F64 = 12
+} hi_value_type;
+
+typedef struct {
+    hi_bytes key;
+    hi_value_type type; /* of the elements, for an array */
+    bool is_array;
+    size_t count;            /* 1 unless is_array */
+    const hi_bytes *strings; /* [count], for HI_VALUE_STRING */
+    hi_bytes numbers;        /* for the other types: little-endian, not aligned */
+} hi_value;
+
+/* Block formats, numbered as in GGUF. */
+typedef enum {
+    HI_F32 = 0,
+    HI_F16 = 1,
+    HI_Q4_0 = 2,
+    HI_Q5_0 = 6,
+    HI_Q8_0 = 8,
+    HI_Q4_K = 12,
+    HI_Q6_K = 14,
+    HI_BF16 = 30
+} hi_format;
+
+typedef struct {
+    hi_bytes name;
+    hi_format format;
+    int64_t shape[4]; /* shape[0] is the length of a row; unused dimensions are 1 */
+    int64_t count;    /* the product of shape */
+    const void *data;
+    size_t size;
+} hi_tensor;
+
+/* Maps a file and checks every size and offset in it. It must not shrink while it is open. */
+hi_status hi_file_open(const char *path, hi_file **file, hi_error *error);
+void hi_file_close(hi_file *file);
+const hi_value *hi_file_values(const hi_file *file, size_t *count);   /* sorted by key */
+const hi_tensor *hi_file_tensors(const hi_file *file, size_t *count); /* sorted by name */
+
+/* Decodes a tensor of an open file into `out`, which holds tensor->count floats. */
+void hi_tensor_decode(const hi_tensor *tensor, float *out);
+
+/* ---- Models ---- */
+
+typedef struct hi_model hi_model;
+
+typedef struct {
+    int32_t n_vocab;
+    int32_t n_embd;
+    int32_t trained_context;
+    int64_t n_parameters;
+} hi_model_info;
+
+hi_status hi_model_open(const char *path, hi_model **model, hi_error *error);
+void hi_model_close(hi_model *model); /* after its engines */
+hi_model_info hi_model_describe(const hi_model *model);
+const hi_file *hi_model_file(const hi_model *model); /* owned by the model */
+
+/* ---- Engines ---- */
+
+typedef struct hi_engine hi_engine;
+
+/* The backends that can run on this machine, best first; NULL past the last. */
+const char *hi_backend_name(size_t index);
+
+/* A field left at zero takes its default. */
+typedef struct {
+    const char *backend;   /* a name from hi_backend_name, "cpu" or "auto" (the default) */
+    int32_t threads;       /* the physical cores that this process may use */
+    int32_t context;       /* tokens per request: the trained context, as far as kv_tokens allows */
+    int32_t kv_tokens;     /* the pool that requests share: one context, or a quarter of memory */
+    int32_t batch_tokens;  /* tokens per step: 256 */
+    int32_t max_sequences; /* requests per step: 16 */
+} hi_engine_options;
+
+hi_status hi_engine_create(const hi_model *model, const hi_engine_options *options,
+                           hi_engine **engine, hi_error *error);
+void hi_engine_free(hi_engine *engine);
+
+/* All zeros is greedy. Token number n of a request depends only on its logits, the seed and n. */
+typedef struct {
+    float temperature;
+    int32_t top_k; /* 0: off */
+    float top_p;   /* 0 or 1: off */
+    float min_p;   /* 0: off */
+    uint64_t seed;
+} hi_sampling;
+
+#define HI_TOKEN_EMBEDDED (-1)
+#define HI_AXES 3
+
+/* hi_engine_submit copies all of it except prompt_logits. The pointers after `prompt` may be NULL. */
+typedef struct {
+    const int32_t *prompt;
+    size_t n_prompt;
+    int32_t max_tokens; /* 0: until the context is full */
+    hi_sampling sampling;
+    bool ignore_end;            /* go on past the model's end tokens */
+    const int32_t *stop_tokens; /* tokens that end this request, besides the model's own */
+    size_t n_stop_tokens;
+    const float *embeddings; /* [n_embeddings][n_embd]: one row for each HI_TOKEN_EMBEDDED */
+    size_t n_embeddings;
+    const int32_t *positions; /* [n_prompt][HI_AXES]; the output continues after the largest */
+    float *prompt_logits;     /* [n_prompt][n_vocab]: the caller's, complete at the first output */
+} hi_request;
+
+typedef uint64_t hi_id;
+
+hi_status hi_engine_submit(hi_engine *engine, const hi_request *request, hi_id *id,
+                           hi_error *error);
+
+/* Drops a request and frees its pages. An id that has finished is ignored. */
+void hi_engine_cancel(hi_engine *engine, hi_id id);
+
+/* Steers what one request samples in one step. It has no effect in a step that samples nothing
+ * for that request, so pass it again until there is output. */
+typedef struct {
+    hi_id id;
+    /* Guesses at the next tokens, checked in the same pass. Each right guess yields one more
+     * token; the output is the same as without them. */
+    const int32_t *draft;
+    size_t n_draft;
+    /* NULL, or [1 + n_draft][(n_vocab + 31) / 32]: bit t of mask i allows token t as the i-th. */
+    const uint32_t *masks;
+} hi_guide;
+
+typedef enum {
+    HI_RUNNING,
+    HI_FINISH_STOP,   /* `token` is an end token; it has no bytes */
+    HI_FINISH_LENGTH, /* max_tokens or the context was reached */
+    HI_FINISH_FAILED  /* no token could be drawn: the logits are not finite, or all are masked */
+} hi_finish;
+
+typedef struct {
+    hi_id id;
+    int32_t token;
+    hi_bytes bytes; /* owned by the model; may start or end inside a UTF-8 character */
+    hi_finish finish;
+    int32_t reused_tokens; /* prompt tokens that came from the cache */
+} hi_output;
+
+/* Runs one batch. `*outputs` is the engine's, valid until the next step, and may be empty while
+ * prompts are being read. A request is gone after its output with a `finish`. */
+hi_status hi_engine_step(hi_engine *engine, const hi_guide *guides, size_t n_guides,
+                         const hi_output **outputs, size_t *n_outputs, hi_error *error);
+
+typedef struct {
+    const char *backend;
+    int32_t threads;
+    int32_t context;
+    int32_t running; /* requests that hold pages */
+    int32_t waiting;
+    int32_t page_tokens;
+    int32_t pages;
+    int32_t pages_used;      /* held by requests; the others may still cache a prefix */
+    int64_t computed_tokens; /* this and the next two: since the engine was created */
+    int64_t reused_tokens;
+    int64_t preemptions;
+} hi_stats;
+
+hi_stats hi_engine_stats(const hi_engine *engine);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

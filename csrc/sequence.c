@@ -1,0 +1,113 @@
+#include "sequence.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base.h"
+
+#define INVALID(...) FAIL(error, HI_ERROR_ARGUMENT, __VA_ARGS__)
+
+enum { MAX_POSITION = 1 << 30 };
+
+static hi_status check(const hi_request *r, int n_vocab, int context, hi_error *error) {
+    if (r->n_prompt == 0) return INVALID("the prompt is empty");
+    if (r->n_prompt >= (size_t)context)
+        return FAIL(error, HI_ERROR_TOO_LONG,
+                    "the prompt has %zu tokens, which leaves no room in the context of %d",
+                    r->n_prompt, context);
+    if (r->max_tokens < 0) return INVALID("max_tokens is negative");
+    const hi_sampling *s = &r->sampling;
+    if (!(isfinite(s->temperature) && s->temperature >= 0 && s->top_k >= 0))
+        return INVALID("temperature and top_k must be 0 or more");
+    if (!(s->top_p >= 0 && s->top_p <= 1 && s->min_p >= 0 && s->min_p <= 1))
+        return INVALID("top_p and min_p must lie between 0 and 1");
+    size_t embedded = 0;
+    for (size_t i = 0; i < r->n_prompt; i++) {
+        if (r->prompt[i] < HI_TOKEN_EMBEDDED || r->prompt[i] >= n_vocab)
+            return INVALID("token %d is not in the vocabulary of %d", r->prompt[i], n_vocab);
+        embedded += r->prompt[i] == HI_TOKEN_EMBEDDED;
+    }
+    if (embedded != r->n_embeddings)
+        return INVALID("the prompt asks for %zu embeddings, but %zu were given", embedded,
+                       r->n_embeddings);
+    for (size_t i = 0; r->positions && i < r->n_prompt * HI_AXES; i++)
+        if (r->positions[i] < 0 || r->positions[i] > MAX_POSITION)
+            return INVALID("position %d is out of range", r->positions[i]);
+    return HI_OK;
+}
+
+static void *copy_of(const void *source, size_t size, bool *failed) {
+    if (!source || !size) return NULL;
+    void *copy = malloc(size);
+    *failed |= !copy;
+    return copy ? memcpy(copy, source, size) : NULL;
+}
+
+static void take_prompt(sequence *s, const hi_request *r) {
+    int embedded = 0;
+    s->n_shareable = s->max_length;
+    for (int i = 0; i < s->n_prompt; i++) {
+        bool plain = r->prompt[i] != HI_TOKEN_EMBEDDED;
+        s->tokens[i] = plain ? r->prompt[i] : -1 - embedded++;
+        for (int axis = 0; axis < HI_AXES; axis++) {
+            int position = r->positions ? r->positions[i * HI_AXES + axis] : i;
+            plain &= position == i;
+            s->next_position = max_int(s->next_position, position + 1);
+        }
+        if (!plain) s->n_shareable = min_int(s->n_shareable, i);
+    }
+}
+
+hi_status sequence_create(const hi_request *r, const hi_model *model, int context, sequence **out,
+                          hi_error *error) {
+    TRY(check(r, model->config.n_vocab, context, error));
+    sequence *s = calloc(1, sizeof *s);
+    if (!s) return OUT_OF_MEMORY(error);
+    s->n_tokens = s->n_prompt = (int)r->n_prompt;
+    int room = context - s->n_prompt;
+    s->max_length = s->n_prompt + (r->max_tokens ? min_int(r->max_tokens, room) : room);
+    s->n_reused = -1;
+    s->tokens = calloc((size_t)s->max_length, sizeof *s->tokens);
+    s->pages = calloc((size_t)s->max_length / PAGE_TOKENS + 1, sizeof *s->pages);
+
+    bool failed = !s->tokens || !s->pages;
+    size_t row_size = (size_t)model->config.n_embd * sizeof(float);
+    s->request = *r;
+    s->request.prompt = s->tokens;
+    s->request.stop_tokens = copy_of(r->stop_tokens, r->n_stop_tokens * sizeof(int32_t), &failed);
+    s->request.embeddings = copy_of(r->embeddings, r->n_embeddings * row_size, &failed);
+    s->request.positions = copy_of(r->positions, r->n_prompt * sizeof(int32_t[HI_AXES]), &failed);
+    if (failed) {
+        sequence_free(s);
+        return OUT_OF_MEMORY(error);
+    }
+    take_prompt(s, r);
+    *out = s;
+    return HI_OK;
+}
+
+void sequence_free(sequence *s) {
+    free((void *)s->request.stop_tokens);
+    free((void *)s->request.embeddings);
+    free((void *)s->request.positions);
+    free(s->tokens);
+    free(s->pages);
+    free(s);
+}
+
+batch_row sequence_row(const sequence *s, int index, int n_embd) {
+    batch_row row = {.token = s->tokens[index],
+                     .slot = s->pages[index / PAGE_TOKENS] * PAGE_TOKENS + index % PAGE_TOKENS};
+    if (row.token < 0) row.embedding = s->request.embeddings + (ptrdiff_t)(-1 - row.token) * n_embd;
+    for (int axis = 0; axis < HI_AXES; axis++)
+        row.position[axis] = index >= s->n_prompt   ? s->next_position + index - s->n_prompt
+                             : s->request.positions ? s->request.positions[index * HI_AXES + axis]
+                                                    : index;
+    return row;
+}
+
+bool sequence_stops_at(const sequence *s, const vocab *v, int32_t token) {
+    for (size_t i = 0; i < s->request.n_stop_tokens; i++)
+        if (s->request.stop_tokens[i] == token) return true;
+    return v->ends[token] && !s->request.ignore_end;
+}

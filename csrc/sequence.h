@@ -1,0 +1,36 @@
+/* One request while it is in the engine: its own copy of the prompt, and how far it has got. */
+#ifndef HI_SEQUENCE_H
+#define HI_SEQUENCE_H
+
+#include "model.h"
+#include "pages.h"
+
+typedef struct sequence {
+    struct sequence *next; /* the next to have arrived */
+    hi_id id;
+    hi_request request; /* its pointers lead to copies, except prompt_logits */
+
+    int32_t *tokens; /* [max_length]: prompt, then output. Row r of the embeddings is -1 - r */
+    int n_prompt, n_tokens, max_length;
+    int n_shareable;   /* up to here, the tokens alone decide the keys and values */
+    int next_position; /* of the first output token */
+
+    int32_t *pages; /* [max_length / PAGE_TOKENS + 1]; it holds none while it waits */
+    int n_pages;
+    int n_computed;   /* tokens whose keys and values are in those pages */
+    int n_published;  /* pages that `prefix` covers */
+    prefix_id prefix;
+    int n_reused; /* prompt tokens that were cached when it first ran; -1 until then */
+} sequence;
+
+/* Checks and copies a request. */
+hi_status sequence_create(const hi_request *request, const hi_model *model, int context,
+                          sequence **out, hi_error *error);
+void sequence_free(sequence *s);
+
+/* Token `index` as a backend sees it. Its page must be there. */
+batch_row sequence_row(const sequence *s, int index, int n_embd);
+
+bool sequence_stops_at(const sequence *s, const vocab *v, int32_t token);
+
+#endif

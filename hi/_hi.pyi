@@ -1,0 +1,88 @@
+"""The C engine. csrc/include/hi.h documents every field; a zero takes the default given there."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from typing import Any, Final, Literal, NamedTuple, TypedDict
+
+from typing_extensions import Buffer
+
+from hi.errors import HiError
+
+EMBEDDED: Final[int]
+
+class EngineError(HiError): ...
+
+class Guide(NamedTuple):
+    id: int
+    draft: Sequence[int] = ()
+    masks: Buffer | None = None  # uint32 [1 + len(draft)][ceil(n_vocab / 32)]
+
+class Output(NamedTuple):
+    id: int
+    token: int
+    bytes: bytes
+    finish: Literal["stop", "length", "failed"] | None
+    reused_tokens: int
+
+class _Stats(TypedDict):
+    backend: str
+    threads: int
+    context: int
+    running: int
+    waiting: int
+    page_tokens: int
+    pages: int
+    pages_used: int
+    computed_tokens: int
+    reused_tokens: int
+    preemptions: int
+
+def backends() -> list[str]: ...
+
+class File:
+    def __init__(self, path: str | PathLike[str]) -> None: ...
+    def metadata(self) -> dict[str, Any]: ...
+    def decode(self, name: str) -> array[float]: ...
+
+class Model:
+    n_vocab: Final[int]
+    n_embd: Final[int]
+    trained_context: Final[int]
+    n_parameters: Final[int]
+    def __init__(self, path: str | PathLike[str]) -> None: ...
+    def metadata(self) -> dict[str, Any]: ...
+
+class Engine:
+    """Safe to call from any thread. `step` releases the GIL; the other calls wait for it."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        backend: str = "auto",
+        threads: int = 0,
+        context: int = 0,
+        kv_tokens: int = 0,
+        batch_tokens: int = 0,
+        max_sequences: int = 0,
+    ) -> None: ...
+    def submit(
+        self,
+        prompt: Iterable[int],
+        *,
+        max_tokens: int = 0,
+        temperature: float = 0,
+        top_k: int = 0,
+        top_p: float = 0,
+        min_p: float = 0,
+        seed: int = 0,
+        ignore_end: bool = False,
+        stop_tokens: Iterable[int] = (),
+        embeddings: Buffer | None = None,  # float32 [count of EMBEDDED][n_embd]
+        positions: Buffer | None = None,  # int32 [len(prompt)][3]
+        prompt_logits: Buffer | None = None,  # float32 [len(prompt)][n_vocab], written to
+    ) -> int: ...
+    def cancel(self, id: int) -> None: ...
+    def step(self, guides: Sequence[Guide] = ()) -> list[Output]: ...
+    def stats(self) -> _Stats: ...

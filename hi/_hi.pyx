@@ -1,0 +1,211 @@
+# cython: language_level=3, auto_pickle=False
+"""The C engine for Python. This converts types and errors and decides nothing; see _hi.pyi."""
+
+import os
+import threading
+from array import array
+from collections import namedtuple
+
+from hi.errors import HiError
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.string cimport memset
+
+from hi.libhi cimport *
+
+EMBEDDED = HI_TOKEN_EMBEDDED
+FINISHES = {
+    HI_RUNNING: None, HI_FINISH_STOP: "stop", HI_FINISH_LENGTH: "length", HI_FINISH_FAILED: "failed"
+}
+NUMBER_CODES = "BbHhIif?--Qqd"  # memoryview formats, by hi_value_type
+
+Guide = namedtuple("Guide", "id draft masks", defaults=((), None))
+Output = namedtuple("Output", "id token bytes finish reused_tokens")
+
+
+class EngineError(HiError):
+    pass
+
+
+cdef check(hi_status status, const hi_error *error, path=None):
+    if status != HI_OK:
+        message = error.message.decode()
+        raise EngineError(message if path is None else f"cannot load {path}: {message}")
+
+
+cdef str text(hi_bytes raw):
+    return raw.data[:raw.size].decode(errors="replace")
+
+
+cdef dict read_metadata(const hi_file *file):
+    cdef size_t count
+    cdef const hi_value *values = hi_file_values(file, &count)
+    cdef hi_value value
+    metadata = {}
+    for value in values[:count]:
+        if value.type == HI_VALUE_STRING:
+            items = [text(value.strings[i]) for i in range(value.count)]
+        else:
+            raw = value.numbers.data[:value.numbers.size]
+            items = memoryview(raw).cast(NUMBER_CODES[value.type]).tolist()
+        metadata[text(value.key)] = items if value.is_array else items[0]
+    return metadata
+
+
+def backends():
+    names = []
+    while hi_backend_name(len(names)):
+        names.append(hi_backend_name(len(names)).decode())
+    return names
+
+
+cdef class File:
+    cdef hi_file *file
+
+    def __cinit__(self, path):
+        cdef hi_error error
+        check(hi_file_open(os.fsencode(path), &self.file, &error), &error, path)
+
+    def __dealloc__(self):
+        hi_file_close(self.file)
+
+    def metadata(self):
+        return read_metadata(self.file)
+
+    def decode(self, str name):
+        cdef size_t count
+        cdef const hi_tensor *tensors = hi_file_tensors(self.file, &count)
+        cdef float[::1] out
+        for i in range(count):
+            if text(tensors[i].name) == name:
+                out = values = array("f", [0]) * tensors[i].count
+                hi_tensor_decode(&tensors[i], &out[0])
+                return values
+        raise KeyError(name)
+
+
+cdef class Model:
+    cdef hi_model *model
+    cdef readonly object n_vocab, n_embd, trained_context, n_parameters
+
+    def __cinit__(self, path):
+        cdef hi_error error
+        check(hi_model_open(os.fsencode(path), &self.model, &error), &error, path)
+        info = hi_model_describe(self.model)
+        self.n_vocab, self.n_embd = info.n_vocab, info.n_embd
+        self.trained_context, self.n_parameters = info.trained_context, info.n_parameters
+
+    def __dealloc__(self):
+        hi_model_close(self.model)
+
+    def metadata(self):
+        return read_metadata(hi_model_file(self.model))
+
+
+cdef const int32_t *first(const int32_t[::1] items) except? NULL:
+    return &items[0] if items.shape[0] else NULL
+
+
+cdef need_shape(name, shape, expected):
+    if shape != expected:
+        raise ValueError(f"{name} has the shape {shape}, not {expected}")
+
+
+@cython.no_gc_clear  # the model must outlive the engine
+cdef class Engine:
+    cdef hi_engine *engine
+    cdef Model model
+    cdef object lock  # step releases the GIL, and the engine serves one thread at a time
+    cdef dict lent  # the logit buffers that requests still write to
+
+    def __cinit__(
+        self, Model model not None, *, str backend="auto", threads=0, context=0, kv_tokens=0,
+        batch_tokens=0, max_sequences=0,
+    ):
+        cdef hi_error error
+        cdef hi_status status
+        name = os.fsencode(backend)
+        cdef hi_engine_options options = [name, threads, context, kv_tokens, batch_tokens, max_sequences]
+        self.model, self.lock, self.lent = model, threading.Lock(), {}
+        with nogil:
+            status = hi_engine_create(model.model, &options, &self.engine, &error)
+        check(status, &error)
+
+    def __dealloc__(self):
+        hi_engine_free(self.engine)
+
+    def submit(
+        self, prompt, *, max_tokens=0, temperature=0, top_k=0, top_p=0, min_p=0, seed=0,
+        ignore_end=False, stop_tokens=(), const float[:, ::1] embeddings=None,
+        const int32_t[:, ::1] positions=None, float[:, ::1] prompt_logits=None,
+    ):
+        cdef hi_error error
+        cdef hi_request request
+        cdef uint64_t id
+        tokens, stops = array("i", prompt), array("i", stop_tokens)
+        memset(&request, 0, sizeof(request))
+        request.prompt, request.n_prompt = first(tokens), len(tokens)
+        request.stop_tokens, request.n_stop_tokens = first(stops), len(stops)
+        request.max_tokens, request.ignore_end = max_tokens, ignore_end
+        request.sampling = hi_sampling(temperature, top_k, top_p, min_p, seed)
+        if embeddings is not None:
+            need_shape("a row of embeddings", embeddings.shape[1], self.model.n_embd)
+            request.embeddings, request.n_embeddings = &embeddings[0, 0], embeddings.shape[0]
+        if positions is not None:
+            need_shape("positions", (positions.shape[0], positions.shape[1]), (len(tokens), HI_AXES))
+            request.positions = &positions[0, 0]
+        if prompt_logits is not None:
+            shape = prompt_logits.shape[0], prompt_logits.shape[1]
+            need_shape("prompt_logits", shape, (len(tokens), self.model.n_vocab))
+            request.prompt_logits = &prompt_logits[0, 0]
+        with self.lock:
+            check(hi_engine_submit(self.engine, &request, &id, &error), &error)
+            if prompt_logits is not None:
+                self.lent[id] = prompt_logits
+        return id
+
+    def cancel(self, id):
+        with self.lock:
+            hi_engine_cancel(self.engine, id)
+            self.lent.pop(id, None)
+
+    def step(self, guides=()):
+        cdef const uint32_t[:, ::1] masks
+        cdef hi_guide *native = <hi_guide *>PyMem_Calloc(len(guides) + 1, sizeof(hi_guide))
+        if not native:
+            raise MemoryError
+        try:
+            drafts = [array("i", guide.draft) for guide in guides]
+            for i, guide in enumerate(guides):
+                native[i] = hi_guide(guide.id, first(drafts[i]), len(drafts[i]), NULL)
+                if (masks := guide.masks) is not None:
+                    expected = 1 + len(drafts[i]), (self.model.n_vocab + 31) // 32
+                    need_shape("masks", (masks.shape[0], masks.shape[1]), expected)
+                    native[i].masks = &masks[0, 0]
+            with self.lock:
+                return self.run_step(native, len(drafts))
+        finally:
+            PyMem_Free(native)
+
+    cdef list run_step(self, const hi_guide *guides, size_t n_guides):
+        cdef hi_error error
+        cdef hi_status status
+        cdef const hi_output *outputs
+        cdef hi_output out
+        cdef size_t count
+        with nogil:
+            status = hi_engine_step(self.engine, guides, n_guides, &outputs, &count, &error)
+        check(status, &error)
+        results = []
+        for out in outputs[:count]:
+            self.lent.pop(out.id, None)
+            raw = out.bytes.data[:out.bytes.size]
+            results.append(Output(out.id, out.token, raw, FINISHES[out.finish], out.reused_tokens))
+        return results
+
+    def stats(self):
+        with self.lock:
+            stats = <dict>hi_engine_stats(self.engine)
+        return stats | {"backend": stats["backend"].decode()}

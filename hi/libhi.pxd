@@ -1,0 +1,91 @@
+# The declarations of csrc/include/hi.h, which documents them.
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+
+cdef extern from "hi.h" nogil:
+    enum: HI_AXES, HI_TOKEN_EMBEDDED
+    ctypedef enum hi_status: HI_OK
+    ctypedef enum hi_value_type: HI_VALUE_STRING
+    ctypedef enum hi_finish: HI_RUNNING, HI_FINISH_STOP, HI_FINISH_LENGTH, HI_FINISH_FAILED
+
+    ctypedef struct hi_file
+    ctypedef struct hi_model
+    ctypedef struct hi_engine
+
+    ctypedef struct hi_error:
+        char message[256]
+
+    ctypedef struct hi_bytes:
+        const char *data
+        size_t size
+
+    ctypedef struct hi_value:
+        hi_bytes key, numbers
+        hi_value_type type
+        bint is_array
+        size_t count
+        const hi_bytes *strings
+
+    ctypedef struct hi_tensor:
+        hi_bytes name
+        int64_t count
+
+    ctypedef struct hi_model_info:
+        int32_t n_vocab, n_embd, trained_context
+        int64_t n_parameters
+
+    ctypedef struct hi_engine_options:
+        const char *backend
+        int32_t threads, context, kv_tokens, batch_tokens, max_sequences
+
+    ctypedef struct hi_sampling:
+        float temperature
+        int32_t top_k
+        float top_p, min_p
+        uint64_t seed
+
+    ctypedef struct hi_request:
+        const int32_t *prompt
+        const int32_t *stop_tokens
+        const int32_t *positions
+        const float *embeddings
+        float *prompt_logits
+        size_t n_prompt, n_stop_tokens, n_embeddings
+        int32_t max_tokens
+        hi_sampling sampling
+        bint ignore_end
+
+    ctypedef struct hi_guide:
+        uint64_t id
+        const int32_t *draft
+        size_t n_draft
+        const uint32_t *masks
+
+    ctypedef struct hi_output:
+        uint64_t id
+        int32_t token, reused_tokens
+        hi_bytes bytes
+        hi_finish finish
+
+    ctypedef struct hi_stats:
+        const char *backend
+        int32_t threads, context, running, waiting, page_tokens, pages, pages_used
+        int64_t computed_tokens, reused_tokens, preemptions
+
+    hi_status hi_file_open(const char *, hi_file **, hi_error *)
+    void hi_file_close(hi_file *)
+    const hi_value *hi_file_values(const hi_file *, size_t *)
+    const hi_tensor *hi_file_tensors(const hi_file *, size_t *)
+    void hi_tensor_decode(const hi_tensor *, float *)
+
+    hi_status hi_model_open(const char *, hi_model **, hi_error *)
+    void hi_model_close(hi_model *)
+    hi_model_info hi_model_describe(const hi_model *)
+    const hi_file *hi_model_file(const hi_model *)
+
+    const char *hi_backend_name(size_t)
+    hi_status hi_engine_create(const hi_model *, const hi_engine_options *, hi_engine **, hi_error *)
+    void hi_engine_free(hi_engine *)
+    hi_status hi_engine_submit(hi_engine *, const hi_request *, uint64_t *, hi_error *)
+    void hi_engine_cancel(hi_engine *, uint64_t)
+    hi_status hi_engine_step(hi_engine *, const hi_guide *, size_t, const hi_output **, size_t *, hi_error *)
+    hi_stats hi_engine_stats(const hi_engine *)

@@ -1,0 +1,84 @@
+"""Drives one engine for many requests. Only the runner's own task touches the engine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from math import inf
+from typing import NoReturn
+
+import trio
+
+from hi import _hi
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int = 0  # 0: until the context is full
+    temperature: float = 0
+    top_k: int = 0
+    top_p: float = 1
+    min_p: float = 0
+    seed: int = 0
+
+
+@dataclass(eq=False)
+class _Job:
+    prompt: Sequence[int]
+    sampling: Sampling
+    stop_tokens: Sequence[int]
+    outputs: trio.MemorySendChannel[_hi.Output]
+
+
+class Runner:
+    def __init__(self, engine: _hi.Engine) -> None:
+        self._engine = engine
+        self._wanted: dict[_Job, None] = {}  # in order of arrival
+        self._changed = trio.Event()
+        self.stats = engine.stats()  # as of the last step: asking during one would wait for it
+
+    @contextmanager
+    def generate(
+        self, prompt: Sequence[int], sampling: Sampling, stop_tokens: Sequence[int]
+    ) -> Iterator[trio.MemoryReceiveChannel[_hi.Output]]:
+        """Yields a request's outputs. Leaving the block cancels it before the next step.
+
+        The prompt must be valid for the engine: not empty, and shorter than its context.
+        """
+        # Unbounded, so that a slow reader holds up nobody else; the context bounds it.
+        send, receive = trio.open_memory_channel[_hi.Output](inf)
+        job = _Job(prompt, sampling, stop_tokens, send)
+        self._wanted[job] = None
+        self._changed.set()
+        try:
+            yield receive
+        finally:
+            self._wanted.pop(job, None)
+            self._changed.set()
+
+    async def run(self) -> NoReturn:
+        running: dict[int, _Job] = {}
+        while True:
+            self._changed = trio.Event()
+            self._reconcile(running)
+            self.stats = self._engine.stats()
+            if not running:
+                await self._changed.wait()
+                continue
+            for output in await trio.to_thread.run_sync(self._engine.step):
+                job = running[output.id]
+                job.outputs.send_nowait(output)
+                if output.finish:
+                    job.outputs.close()
+                    self._wanted.pop(job, None)
+
+    def _reconcile(self, running: dict[int, _Job]) -> None:
+        """Makes the engine's requests match the ones that are still wanted."""
+        for id in [id for id, job in running.items() if job not in self._wanted]:
+            self._engine.cancel(id)
+            del running[id]
+        started = set(running.values())
+        for job in self._wanted:
+            if job not in started:
+                options = asdict(job.sampling)
+                id = self._engine.submit(job.prompt, stop_tokens=job.stop_tokens, **options)
+                running[id] = job

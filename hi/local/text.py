@@ -1,0 +1,36 @@
+"""Turns a reply's token bytes into text that is safe to send at once."""
+
+import codecs
+from collections.abc import Sequence
+
+
+class ReplyText:
+    """Holds back half a character, and anything that may yet become a stop string.
+
+    Bytes that never form a character are dropped. The text ends where a stop string is first
+    completed, so it does not depend on how the bytes were cut into tokens.
+    """
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
+        self._stops = stops
+        self._held = ""
+        self.stopped = False
+
+    def add(self, data: bytes) -> str:
+        text = self._held + self._decoder.decode(data)
+        found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
+        if found:
+            self.stopped, self._held = True, ""
+            return text[: min(found)[1]]
+        safe = next(
+            at
+            for at in range(len(text) + 1)
+            if at == len(text) or any(stop.startswith(text[at:]) for stop in self._stops)
+        )
+        self._held = text[safe:]
+        return text[:safe]
+
+    def finish(self) -> str:
+        """What was held for a stop string that never came."""
+        return self._held

@@ -1,0 +1,31 @@
+"""Short ways to run an engine."""
+
+import numpy as np
+
+
+def drain(engine, guides=lambda outputs: ()):
+    """Steps until nothing is left; returns the outputs of each request."""
+    outputs = {}
+    while (stats := engine.stats())["running"] + stats["waiting"]:
+        for output in engine.step(guides(outputs)):
+            outputs.setdefault(output.id, []).append(output)
+    return outputs
+
+
+def tokens_of(outputs):
+    return [output.token for output in outputs]
+
+
+def generate(engine, prompt, **options):
+    id = engine.submit(prompt, **{"ignore_end": True, **options})
+    return drain(engine)[id]
+
+
+def logits_of(engine, n_vocab, prompt, **options):
+    logits = np.full((len(prompt), n_vocab), np.nan, np.float32)
+    generate(engine, prompt, max_tokens=1, prompt_logits=logits, **options)
+    return logits
+
+
+def random_tokens(count, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, count).tolist()

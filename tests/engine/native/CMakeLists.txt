@@ -1,0 +1,8 @@
+add_library(probe MODULE probe.c)
+target_link_libraries(probe PRIVATE engine)
+target_include_directories(probe PRIVATE "${PROJECT_SOURCE_DIR}/csrc")
+target_compile_options(probe PRIVATE -Wall -Wextra)
+set_target_properties(probe PROPERTIES
+  C_VISIBILITY_PRESET default
+  COMPILE_WARNING_AS_ERROR ${HI_WERROR}
+  LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

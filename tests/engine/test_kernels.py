@@ -1,0 +1,126 @@
+"""Each backend's operations against the scalar reference, and that against NumPy."""
+
+import gguf
+import numpy as np
+import pytest
+
+from tests.engine.probe import REFERENCE, TUNED, Probe
+from tests.gguf_files import FORMATS, random_blocks, write_gguf
+
+each_format = pytest.mark.parametrize("format", FORMATS, ids=lambda f: f.name)
+each_tuned = pytest.mark.parametrize("backend", TUNED)
+
+ROWS = 71  # no whole number of strips
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(2)
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def exact_in_int8(rng, tokens, columns):
+    """Activations that lose nothing to quantization, so that a tight tolerance holds."""
+    groups = rng.integers(-127, 128, (tokens, columns // 32, 32))
+    groups[..., 5] = 127
+    return (groups * rng.uniform(0.001, 0.02, (tokens, columns // 32, 1))).astype("f").reshape(tokens, -1)
+
+
+def assert_close(actual, expected, tolerance):
+    """The tolerance is relative to the largest value."""
+    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()
+
+
+def products(path, backend, x, *, gated=False, threads=2):
+    probe = Probe(backend, width=x.shape[1], threads=threads)
+    return probe.matmul(probe.load(path, "w"), ROWS, x, probe.load(path, "up") if gated else None)
+
+
+def awkward_width(format):
+    """More than one chunk of 512 columns, and no whole number of them."""
+    return {1: 1061, 32: 1056, 256: 1280}[gguf.GGML_QUANT_SIZES[format][0]]
+
+
+@each_format
+def test_reference_matmul_agrees_with_numpy(tmp_path, rng, format):
+    w = random_blocks(rng, format, ROWS, awkward_width(format))
+    x = normal(rng, 3, awkward_width(format))
+    path = write_gguf(tmp_path / "w.gguf", {}, {"w": w})
+    assert_close(products(path, REFERENCE, x), x.astype(float) @ gguf.dequantize(w[1], format).T, 1e-6)
+
+
+@each_tuned
+@each_format
+@pytest.mark.parametrize("tokens", [1, 2, 3, 4, 7, 8, 29])
+def test_matmul_agrees_with_the_reference(tmp_path, rng, backend, format, tokens):
+    width = awkward_width(format)
+    path = write_gguf(tmp_path / "w.gguf", {}, {"w": random_blocks(rng, format, ROWS, width)})
+    exact = exact_in_int8(rng, tokens, width) if width % 32 == 0 else normal(rng, tokens, width)
+    assert_close(products(path, backend, exact), products(path, REFERENCE, exact), 1e-5)
+    x = normal(rng, tokens, width)
+    assert_close(products(path, backend, x), products(path, REFERENCE, x), 0.015)
+
+
+@each_tuned
+@each_format
+@pytest.mark.parametrize("fill", [0xFF, 0x80, 0x7F])
+def test_extreme_values_overflow_no_partial_sum(tmp_path, rng, backend, format, fill):
+    path = write_gguf(tmp_path / "w.gguf", {}, {"w": random_blocks(rng, format, ROWS, 256, fill)})
+    x = np.outer([1, -1, 0, 1, -1, 1, -1, 1, -1], np.ones(256)).astype("f")
+    for rows in (x[:1], x):
+        assert_close(products(path, backend, rows), products(path, REFERENCE, rows), 1e-4)
+
+
+@each_tuned
+@each_format
+def test_a_rows_product_does_not_depend_on_its_batch_or_the_threads(tmp_path, rng, backend, format):
+    width = awkward_width(format)
+    path = write_gguf(tmp_path / "w.gguf", {}, {"w": random_blocks(rng, format, ROWS, width)})
+    x = normal(rng, 19, width)
+    together = products(path, backend, x, threads=3)
+    for part in (slice(0, 1), slice(5, 8), slice(9, 19)):
+        np.testing.assert_array_equal(products(path, backend, x[part], threads=1), together[part])
+
+
+@each_tuned
+@pytest.mark.parametrize("size", [0.01, 1, 100])
+def test_gated_matmul_agrees_with_the_reference(tmp_path, rng, backend, size):
+    gate, up = normal(rng, ROWS, 64) * np.float32(size), random_blocks(rng, FORMATS[3], ROWS, 64)
+    path = write_gguf(tmp_path / "w.gguf", {}, {"w": gate, "up": up})
+    x = exact_in_int8(rng, 5, 64)
+    expected = products(path, REFERENCE, x, gated=True)
+    assert_close(products(path, backend, x, gated=True), expected, 1e-5)
+
+
+@each_tuned
+@pytest.mark.parametrize("width", [3, 64, 77])
+def test_add_norm_agrees_with_the_reference(tmp_path, rng, backend, width):
+    path = write_gguf(tmp_path / "w.gguf", {}, {"gain": normal(rng, width)})
+    x, delta = normal(rng, 4, width), normal(rng, 4, width)
+    (out, total), (expected, _) = [
+        probe.add_norm(x, delta, probe.load(path, "gain"))
+        for probe in (Probe(backend, width=width), Probe(REFERENCE, width=width))
+    ]
+    np.testing.assert_array_equal(total, x + delta)
+    assert_close(out, expected, 1e-6)
+
+
+def attend_in_chunks(backend, shape, q, k, v, chunks):
+    probe = Probe(backend, heads=shape[0], kv_heads=shape[1], head_dim=shape[2])
+    ends = np.cumsum(chunks)
+    return np.concatenate([
+        probe.attend(q[a:b], k[a:b], v[a:b], int(a)) for a, b in zip(ends - chunks, ends, strict=True)
+    ])  # fmt: skip
+
+
+@each_tuned
+@pytest.mark.parametrize("shape", [(2, 2, 64), (9, 3, 16), (4, 1, 100), (50, 1, 8), (2, 1, 128)])
+def test_attention_agrees_with_the_reference_however_it_is_chunked(rng, backend, shape):
+    heads, kv_heads, dim = shape
+    q, k, v = (normal(rng, 530, n * dim) * np.float32(2) for n in (heads, kv_heads, kv_heads))
+    out = attend_in_chunks(backend, shape, q, k, v, [1, 30, 2, 222, 1, 1, 273])
+    assert_close(out, attend_in_chunks(REFERENCE, shape, q, k, v, [512, 18]), 1e-5)
+    np.testing.assert_array_equal(out, attend_in_chunks(backend, shape, q, k, v, [500, 30]))

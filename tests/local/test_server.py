@@ -1,0 +1,260 @@
+"""The real server, with the official `openai` SDK as its client."""
+
+import json
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+import httpx
+import numpy as np
+import openai
+import pytest
+
+from hi import __version__
+from tests.gguf_files import CHATML, DONE, write_llama, write_parrot
+from tests.local.serving import assert_one_error_line, hi_local, serving, wait_until
+
+
+@pytest.fixture(scope="module")
+def real(smol):
+    with serving(smol("Q8_0"), "--model-id", "local/smol", "--ctx-size", 2048) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def parrot(tmp_path_factory):
+    """Says "a🙂<b[c>雪!" a byte at a time, and ends with a token that only its template names."""
+    template = {"tokenizer.chat_template": CHATML.replace("<|im_end|>", "<|done|>")}
+    path = tmp_path_factory.mktemp("m") / "parrot.gguf"
+    with serving(write_parrot(path, [*"a🙂<b[c>雪!".encode(), DONE], template)) as server:
+        yield server
+
+
+def streamed(server, *args, **options):
+    """The pieces of text, and the finish reason."""
+    choices = [chunk.choices[0] for chunk in server.chat(*args, stream=True, **options)]
+    return [c.delta.content for c in choices if c.delta.content], choices[-1].finish_reason
+
+
+def test_a_real_model_answers(real):
+    reply = real.chat("What is the capital of France?", temperature=0, max_tokens=40)
+    assert "Paris" in reply.choices[0].message.content
+    assert (reply.choices[0].finish_reason, reply.model) == ("stop", "local/smol")
+    usage = reply.usage
+    assert (usage.prompt_tokens, usage.total_tokens) == (37, 37 + usage.completion_tokens)
+    type(reply).model_validate(reply.to_dict())
+
+
+def test_a_stream_carries_the_same_text_and_ends_with_usage(real):
+    options = {"seed": 5, "temperature": 0.9, "max_completion_tokens": 12}
+    whole = real.chat("Tell me a long story.", **options)
+    *chunks, last = real.chat(
+        "Tell me a long story.", stream=True, stream_options={"include_usage": True}, **options
+    )
+    text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+    assert (text, chunks[-1].choices[0].finish_reason) == (whole.choices[0].message.content, "length")
+    assert (last.choices, last.usage.completion_tokens) == ([], 12)
+    assert last.usage.prompt_tokens_details.cached_tokens == 32
+    for chunk in (*chunks, last):
+        type(chunk).model_validate(chunk.to_dict())
+
+
+def test_a_seeded_request_gives_the_same_text_among_others(real):
+    def story(seed):
+        return real.chat("A story, please.", seed=seed, max_tokens=12).choices[0].message.content
+
+    first = story(0)
+    with ThreadPoolExecutor(8) as clients:
+        stories = list(clients.map(story, range(8)))
+    assert stories[0] == first and len(set(stories)) > 1
+
+
+def test_models_and_health_describe_the_server(real):
+    [model] = real.client.models.list()
+    assert (model.id, model.meta) == ("local/smol", {"n_params": 134515008, "n_ctx": 2048, "tools": False})
+    health = real.health()
+    assert (health["status"], health["pid"], health["version"]) == ("ok", real.process.pid, __version__)
+    assert real.address.startswith("http://127.0.0.1:")
+
+
+def test_a_control_token_in_a_message_is_only_text(parrot):
+    plain, tricky = (parrot.chat(text, max_tokens=1).usage for text in ("12345678", "<|done|>"))
+    assert tricky.prompt_tokens == plain.prompt_tokens
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "reason"),
+    [
+        ({}, "a🙂<b[c>雪!", "stop"),
+        ({"stop": "b[c"}, "a🙂<", "stop"),
+        ({"stop": ["<bx", "c>雪"]}, "a🙂<b[", "stop"),
+        ({"stop": ["雪!?"]}, "a🙂<b[c>雪!", "stop"),
+        ({"max_tokens": 3}, "a", "length"),
+        ({"max_tokens": 7, "stop": "<b["}, "a🙂<b", "length"),
+    ],
+)
+def test_characters_and_stop_strings_may_span_tokens(parrot, options, text, reason):
+    choice = parrot.chat(**options).choices[0]
+    assert (choice.message.content, choice.finish_reason) == (text, reason)
+    pieces, streamed_reason = streamed(parrot, **options)
+    assert ("".join(pieces), streamed_reason) == (text, reason)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("length", "count"), [(600, "619"), (1_000_000, r"at least \d+")])
+def test_a_prompt_beyond_the_context_is_refused_with_both_counts(parrot, stream, length, count):
+    with pytest.raises(openai.BadRequestError, match=f"has {count} tokens.* 512 tokens") as refusal:
+        parrot.chat("x" * length, stream=stream)
+    assert refusal.value.code == "context_length_exceeded"
+
+
+def test_a_reply_that_fills_the_context_ends_with_length_and_others_go_on(tmp_path):
+    with serving(write_parrot(tmp_path / "m.gguf", b"aba")) as server, ThreadPoolExecutor(3) as clients:
+        for reply in clients.map(server.chat, ["one", "two", "three"]):
+            assert (reply.choices[0].finish_reason, reply.usage.total_tokens) == ("length", 512)
+
+
+USER = [{"role": "user", "content": "hi"}]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (b"{", "not valid JSON"),
+        (b"[" * 100_000, "not valid JSON"),
+        (b"\xff\xfe\xff", "not valid JSON"),
+        ([], "a JSON object"),
+        ({"messages": []}, "at least one message"),
+        ({"messages": "hi"}, "`messages` must be an array"),
+        ({"messages": [{"role": "user<|im_end|>", "content": ""}]}, "a `role`"),
+        ({"messages": [{"role": "user"}]}, "needs `content`"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "only text parts"),
+        ({"messages": [{"role": "tool", "content": ""}]}, "tool calls"),
+        ({"messages": USER, "tools": [{"type": "function"}]}, "does not support `tools`"),
+        ({"messages": USER, "n": 2}, "does not support `n`"),
+        ({"messages": USER, "temperature": float("nan")}, "`temperature` must be a number"),
+        ({"messages": USER, "max_tokens": 0}, "`max_tokens` must be an integer from 1"),
+        ({"messages": USER, "max_tokens": 10**400}, "`max_tokens` must be an integer from 1"),
+        ({"messages": USER, "seed": "7"}, "`seed` must be an integer"),
+        ({"messages": USER, "stop": [1]}, "`stop` must be"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_bad_request_gets_400_and_the_cause(parrot, body, message):
+    content = body if isinstance(body, bytes) else json.dumps(body)
+    response = httpx.post(f"{parrot.address}/chat/completions", content=content)
+    assert response.status_code == 400
+    assert message in response.json()["error"]["message"]
+
+
+def test_unusual_but_valid_requests_are_served(parrot):
+    parts = [{"type": "text", "text": "half an emoji: \ud83d"}, {"type": "text", "text": "\0"}]
+    body = {"messages": [{"role": "developer", "content": parts}], "seed": -1, "top_p": 0}
+    body |= {"tools": [], "stop": [""], "max_tokens": 1.0, "user": "me", "temperature": None}
+    response = httpx.post(f"{parrot.address}/chat/completions", content=json.dumps(body))
+    assert response.json()["choices"][0]["message"]["content"] == "a"
+
+
+def test_other_paths_and_huge_bodies_get_json_errors(parrot):
+    assert "Not Found" in httpx.get(f"{parrot.address}/nothing").json()["error"]["message"]
+    response = httpx.post(f"{parrot.address}/chat/completions", content=bytes((16 << 20) + 1))
+    assert response.status_code == 413 and "16 MiB" in response.text
+
+
+@pytest.fixture(scope="module")
+def endless(tmp_path_factory):
+    """Never ends a reply, and takes hours over a long prompt."""
+    path = write_parrot(tmp_path_factory.mktemp("m") / "m.gguf", b"aba", context=1 << 20, layers=1)
+    with serving(path) as server:
+        yield server
+
+
+def send_request(server, text, stream=False):
+    body = json.dumps({"messages": [{"role": "user", "content": text}], "stream": stream})
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+    connection = socket.create_connection(("127.0.0.1", urlsplit(server.address).port))
+    connection.sendall(f"{head}\r\n\r\n{body}".encode())
+    return connection
+
+
+def engine_shows(server, **expected):
+    wait_until(lambda: expected.items() <= server.health()["engine"].items())
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_stops_its_work_at_any_stage(endless, stream):
+    decoding = send_request(endless, "hi", stream)
+    engine_shows(endless, running=1)
+    in_prefill = send_request(endless, "x" * 900_000, stream)
+    engine_shows(endless, running=2)
+    queued = send_request(endless, "hi", stream)
+    engine_shows(endless, running=2, waiting=1)
+
+    queued.close()
+    engine_shows(endless, running=2, waiting=0)
+    with send_request(endless, "the next one"):
+        engine_shows(endless, running=2, waiting=1)
+        in_prefill.close()
+        engine_shows(endless, running=2, waiting=0)
+        decoding.close()
+        engine_shows(endless, running=1)
+    engine_shows(endless, running=0, pages_used=0)
+    assert endless.health()["requests"] == 0
+
+
+def test_damaged_weights_give_an_error_and_no_text(tmp_path):
+    path = write_llama(tmp_path / "m.gguf", tensors={"output_norm.weight": np.full(64, np.nan, "f")})
+    with serving(path) as server:
+        with pytest.raises(openai.InternalServerError, match="probably damaged"):
+            server.chat()
+        with pytest.raises(openai.APIError, match="probably damaged"):
+            streamed(server)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
+def test_a_signal_ends_the_server_even_in_mid_reply(tmp_path, number, status):
+    path = write_parrot(tmp_path / "m.gguf", b"aba", context=1 << 20)
+    with serving(path) as server, send_request(server, "hi", stream=True):
+        engine_shows(server, running=1)
+        server.process.send_signal(number)
+        assert server.process.wait() == status
+
+
+def test_a_socket_replaces_a_stale_one_and_goes_when_the_server_is_idle(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a socket's path must be short
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind("s")
+    with serving(write_llama(tmp_path / "m.gguf"), "--socket", "s", "--idle-timeout", 1) as server:
+        assert server.process.wait() == 0
+    assert not (tmp_path / "s").exists()
+
+
+def test_a_file_in_the_sockets_place_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes").write_text("mine")
+    done = hi_local("serve", write_llama(tmp_path / "m.gguf"), "--socket", "notes")
+    assert_one_error_line(done, "cannot listen on notes")
+    assert (tmp_path / "notes").read_text() == "mine"
+
+
+def test_a_port_in_use_is_named(parrot):
+    port = urlsplit(parrot.address).port
+    assert_one_error_line(hi_local("serve", "m.gguf", "--port", port), f"port {port} .* in use")
+
+
+@pytest.mark.parametrize(
+    ("metadata", "options", "message"),
+    [
+        ({"llama.block_count": 3}, [], "cannot load .*m.gguf: tensor blk.2"),
+        ({"tokenizer.chat_template": None}, [], "no chat template"),
+        ({"tokenizer.chat_template": "{% if %}"}, [], "chat template is not valid"),
+        ({"tokenizer.ggml.pre": "novel"}, [], "pre-tokenizer 'novel' is not supported"),
+        ({"tokenizer.ggml.merges": ["no such"]}, [], "tokenizer in the file is damaged"),
+        ({}, ["--backend", "cuda"], "backend cuda is not available; choose from auto, cpu"),
+        ({}, ["--ctx-size", 513], "context is 513; it must lie between 1 and 512"),
+    ],
+)
+def test_a_model_that_cannot_be_served_gets_one_line(tmp_path, metadata, options, message):
+    path = write_llama(tmp_path / "m.gguf", metadata)
+    assert_one_error_line(hi_local("serve", path, "--port", 0, *options), message)

@@ -1,0 +1,196 @@
+"""`hi-local pull`, against a hub on loopback."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+import safetensors.numpy
+import tokenizers
+
+from hi import _hi
+from tests.gguf_files import CHATML, N_VOCAB, Format, llama_parts, vocabulary, write_llama
+from tests.local.fake_hub import FakeHub
+from tests.local.serving import HI_LOCAL, assert_one_error_line, hi_local, serving, wait_until
+
+
+@pytest.fixture
+def hub():
+    with closing(FakeHub()) as hub:
+        yield hub
+
+
+@pytest.fixture
+def env(hub, tmp_path):
+    own = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path / "hf", "XDG_CACHE_HOME": tmp_path / "cache"}
+    return {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | own
+
+
+def checkpoint(hidden=96, **config):
+    """A tiny Llama as transformers saves it. Only its names and shapes matter here."""
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2).mapping
+    theirs = {"token_embd": "model.embed_tokens", "output": "lm_head", "output_norm": "model.norm"}
+    for name, (_, ours) in names.items():
+        if name.startswith("model.layers."):
+            theirs.setdefault(ours, name)
+    _, tensors = llama_parts(hidden=hidden)
+    tensors = {theirs[name.removesuffix(".weight")] + ".weight": t for name, t in tensors.items()}
+    ids = {name: i for i, name in enumerate(vocabulary()["tokenizer.ggml.tokens"])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, [("~", "~")]))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    config = {
+        "model_type": "llama",
+        "vocab_size": N_VOCAB,
+        "hidden_size": 64,
+        "intermediate_size": hidden,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 512,
+        "rms_norm_eps": 1e-5,
+    } | config
+    return {
+        "config.json": json.dumps(config).encode(),
+        "tokenizer.json": tokenizer.to_str().encode(),
+        "tokenizer_config.json": json.dumps({"eos_token": "<|im_end|>"}).encode(),
+        "chat_template.jinja": CHATML.encode(),
+        "model-00001-of-00002.safetensors": safetensors.numpy.save(dict(list(tensors.items())[:9])),
+        "model-00002-of-00002.safetensors": safetensors.numpy.save(dict(list(tensors.items())[9:])),
+    }
+
+
+def pull(env, reference="acme/model"):
+    done = hi_local("pull", reference, env=env)
+    assert done.returncode == 0, done.stderr
+    return Path(done.stdout.removesuffix("\n"))
+
+
+def stored_models(env):
+    return sorted(path.name for path in env["XDG_CACHE_HOME"].glob("hi/*/acme/model/*.gguf"))
+
+
+def test_a_checkpoint_is_converted_once_and_then_found_offline(hub, env):
+    hub.files = checkpoint()
+    first = hi_local("pull", "acme/model", env=env)
+    assert "100%" in first.stderr and first.stdout.endswith("/Q8_0.gguf\n")
+    hub.close()
+    for spelling in ("acme/model", " ACME/Model:q8_0 ", "https://huggingface.co/acme/model"):
+        again = hi_local("pull", spelling, env=env)
+        assert (again.stdout, again.stderr) == (first.stdout, "")
+    with serving(first.stdout.strip()) as server:
+        assert server.chat(max_tokens=3, temperature=0).usage.prompt_tokens == 21
+
+
+@pytest.mark.parametrize(("quant", "tolerance"), [("F16", 0.001), ("Q8_0", 0.01), ("Q4_0", 0.15)])
+def test_each_quant_holds_the_checkpoints_weights(hub, env, quant, tolerance):
+    hub.files = checkpoint()
+    path, name = pull(env, f"acme/model:{quant}"), "blk.1.ffn_down.weight"
+    assert {t.name: t.tensor_type for t in gguf.GGUFReader(path).tensors}[name] == Format[quant]
+    expected = llama_parts()[1][name].ravel()
+    error = np.abs(_hi.File(path).decode(name) - expected).max()
+    assert error < tolerance * np.abs(expected).max()
+
+
+def test_a_gguf_repo_gives_the_quant_that_was_asked_for(hub, env, tmp_path):
+    names = ["m.Q4_0.gguf", "m-q4_k_m.gguf", "m-IQ4_K_M.gguf", "mmproj-Q8_0.gguf", "a/m-Q5_0.gguf"]
+    hub.files = {name: write_llama(tmp_path / "m.gguf").read_bytes() for name in names}
+    assert pull(env).name == "m-q4_k_m.gguf"
+    assert pull(env, "acme/model:q5_0").read_bytes() == hub.files["a/m-Q5_0.gguf"]
+    assert hub.downloads == ["m-q4_k_m.gguf", "a/m-Q5_0.gguf"]
+    done = hi_local("pull", "acme/model:Q8_0", env=env)
+    assert_one_error_line(done, "no single Q8_0 file; it has IQ4_K_M, Q4_0, Q4_K_M, Q5_0")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("kind", ["gguf", "safetensors"])
+def test_an_interrupted_download_is_not_taken_for_a_model(hub, env, tmp_path, kind, number):
+    single = {"m-Q8_0.gguf": write_llama(tmp_path / "m.gguf").read_bytes()}
+    hub.files = single if kind == "gguf" else checkpoint()
+    hub.stall_in = list(hub.files)[-1]
+    command = [HI_LOCAL, "pull", "-q", "acme/model"]
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE) as process:
+        assert hub.stalled.wait(60)
+        process.send_signal(number)
+        assert process.stderr.read() == b""
+    assert process.returncode in (130, -signal.SIGKILL) and stored_models(env) == []
+    hub.stall_in = None
+    assert _hi.Model(pull(env)).n_vocab == N_VOCAB
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_conversion_is_not_taken_for_a_model(hub, env, number):
+    hub.files = checkpoint(hidden=32 * 4096)
+    partial = env["XDG_CACHE_HOME"] / "hi/models-v1/acme/model/partial"
+    with subprocess.Popen([HI_LOCAL, "pull", "-q", "acme/model"], env=env) as process:
+        wait_until(lambda: partial.exists() and partial.stat().st_size)
+        process.send_signal(number)
+    assert stored_models(env) == [] and partial.exists() == (number == signal.SIGKILL)
+    assert _hi.Model(pull(env)).n_vocab == N_VOCAB and not partial.exists()
+
+
+def test_pulls_at_the_same_time_convert_once(hub, env):
+    hub.files = checkpoint()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pulls = [subprocess.Popen([HI_LOCAL, "pull", "acme/model"], env=env, **pipes) for _ in range(3)]
+    paths, notes = zip(*(process.communicate() for process in pulls), strict=True)
+    assert set(paths) == {f"{pull(env)}\n"} and "".join(notes).count("converting") == 1
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"model_type": "mamba"}, "model type 'mamba'"),
+        ({"rope_scaling": {"type": "yarn"}}, "rope scaling 'yarn'"),
+        ({"attention_bias": True}, "attention_bias True"),
+        ({"quantization_config": {"quant_method": "awq"}}, "quantization 'awq'"),
+    ],
+)
+def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub, env, config, message):
+    hub.files = checkpoint(**config)
+    assert_one_error_line(hi_local("pull", "-q", "acme/model", env=env), message)
+    assert not [name for name in hub.downloads if name.endswith("safetensors")]
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model-00002-of-00002.safetensors"])
+def test_a_damaged_checkpoint_gets_one_line(hub, env, name):
+    hub.files = checkpoint()
+    hub.files[name] = hub.files[name][:-9]
+    assert_one_error_line(hi_local("pull", "-q", "acme/model", env=env), "damaged")
+    assert stored_models(env) == []
+
+
+def test_a_checkpoint_that_contradicts_its_config_is_not_stored(hub, env):
+    hub.files = checkpoint(num_hidden_layers=3)
+    assert_one_error_line(hi_local("pull", "-q", "acme/model", env=env), "blk.2.* is missing")
+    assert stored_models(env) == []
+
+
+@pytest.mark.parametrize(
+    ("reference", "message", "status"),
+    [
+        ("acme/other", "no repo acme/other", 1),
+        ("acme/model:Q4_K_M", "converts to Q8_0, Q4_0, F16", 2),
+        ("models/gone.GGUF", "no model file at models/gone.GGUF", 1),
+        ("/", "/ is not a file", 1),
+        ("llama3", "neither a file nor a Hugging Face repo", 2),
+        ("acme/../../x", "neither a file nor a Hugging Face repo", 2),
+        ("~nobody-at-all/x.gguf", "no model file", 1),
+        ("x" * 5000, "neither a file nor a Hugging Face repo", 2),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_missing_model_gets_one_line(hub, env, reference, message, status):
+    hub.files = checkpoint()
+    assert_one_error_line(hi_local("pull", reference, env=env), message, status)
+
+
+def test_no_network_gets_one_line(hub, env):
+    hub.close()
+    done = hi_local("pull", "acme/model", env=env)
+    assert_one_error_line(done, f"cannot download acme/model from {hub.url}: .*refused")

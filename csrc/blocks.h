@@ -9,7 +9,12 @@
 #include <stdint.h>
 #define BLOCK_FUNCTION static inline
 #define BLOCK_MEMORY const
-#define BLOCK_AS_FLOAT(bits) ((union { uint32_t u; float f; }){bits}.f)
+#define BLOCK_AS_FLOAT(bits)                                                                       \
+    ((union {                                                                                      \
+         uint32_t u;                                                                               \
+         float f;                                                                                  \
+     }){bits}                                                                                      \
+         .f)
 #endif
 
 /* X(name, weights per block, bytes per block) */

@@ -63,10 +63,14 @@ static bool alloc_scratch(network *net, batch_limits limits) {
         float **buffer;
         int rows, width;
     } scratch[] = {
-        {&net->x, n, c->n_embd},     {&net->normed, n, c->n_embd},
-        {&net->delta, n, c->n_embd}, {&net->q, n, n_q},
-        {&net->k, n, n_kv},          {&net->v, n, n_kv},
-        {&net->mixed, n, n_q},       {&net->hidden, n, c->n_ff},
+        {&net->x, n, c->n_embd},
+        {&net->normed, n, c->n_embd},
+        {&net->delta, n, c->n_embd},
+        {&net->q, n, n_q},
+        {&net->k, n, n_kv},
+        {&net->v, n, n_kv},
+        {&net->mixed, n, n_q},
+        {&net->hidden, n, c->n_ff},
         {&net->logits, limits.draws, c->n_vocab},
     };
     for (size_t i = 0; i < COUNT(scratch); i++) {

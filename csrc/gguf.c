@@ -42,8 +42,8 @@ typedef struct {
 
 static hi_status take(reader *r, uint64_t count, size_t each, const char *what, hi_bytes *out) {
     if (count > (r->size - r->at) / each)
-        return DAMAGED(r, "the file is cut short or damaged: %s at byte %zu runs past its end", what,
-                       r->at);
+        return DAMAGED(r, "the file is cut short or damaged: %s at byte %zu runs past its end",
+                       what, r->at);
     *out = (hi_bytes){r->start + r->at, (size_t)count * each};
     r->at += out->size;
     return HI_OK;

@@ -19,8 +19,14 @@ static const family FAMILIES[] = {
     {"llama", 10000},
 };
 
-enum { MAX_LAYERS = 1024, MAX_HEADS = 1024, MAX_HEAD_DIM = 1024, MAX_WIDTH = 1 << 20,
-       MAX_CONTEXT = 1 << 24, REQUIRED = -1 };
+enum {
+    MAX_LAYERS = 1024,
+    MAX_HEADS = 1024,
+    MAX_HEAD_DIM = 1024,
+    MAX_WIDTH = 1 << 20,
+    MAX_CONTEXT = 1 << 24,
+    REQUIRED = -1
+};
 
 typedef struct {
     hi_model *model;
@@ -155,14 +161,10 @@ static hi_status read_tensors(loader *l, hi_model *m) {
         const char *name;
         int columns, rows;
     } layer[LAYER_TENSORS] = {
-        [ATTN_NORM] = {"attn_norm", c->n_embd, 1},
-        [ATTN_Q] = {"attn_q", c->n_embd, n_q},
-        [ATTN_K] = {"attn_k", c->n_embd, n_kv},
-        [ATTN_V] = {"attn_v", c->n_embd, n_kv},
-        [ATTN_OUT] = {"attn_output", n_q, c->n_embd},
-        [FFN_NORM] = {"ffn_norm", c->n_embd, 1},
-        [FFN_GATE] = {"ffn_gate", c->n_embd, c->n_ff},
-        [FFN_UP] = {"ffn_up", c->n_embd, c->n_ff},
+        [ATTN_NORM] = {"attn_norm", c->n_embd, 1},     [ATTN_Q] = {"attn_q", c->n_embd, n_q},
+        [ATTN_K] = {"attn_k", c->n_embd, n_kv},        [ATTN_V] = {"attn_v", c->n_embd, n_kv},
+        [ATTN_OUT] = {"attn_output", n_q, c->n_embd},  [FFN_NORM] = {"ffn_norm", c->n_embd, 1},
+        [FFN_GATE] = {"ffn_gate", c->n_embd, c->n_ff}, [FFN_UP] = {"ffn_up", c->n_embd, c->n_ff},
         [FFN_DOWN] = {"ffn_down", c->n_ff, c->n_embd},
     };
     TRY(claim(l, "token_embd.weight", c->n_embd, c->n_vocab, &m->embedding));

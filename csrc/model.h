@@ -16,8 +16,18 @@ typedef struct {
 } model_config;
 
 /* The tensors of one layer. */
-typedef enum { ATTN_NORM, ATTN_Q, ATTN_K, ATTN_V, ATTN_OUT, FFN_NORM, FFN_GATE, FFN_UP, FFN_DOWN,
-               LAYER_TENSORS } layer_tensor;
+typedef enum {
+    ATTN_NORM,
+    ATTN_Q,
+    ATTN_K,
+    ATTN_V,
+    ATTN_OUT,
+    FFN_NORM,
+    FFN_GATE,
+    FFN_UP,
+    FFN_DOWN,
+    LAYER_TENSORS
+} layer_tensor;
 
 struct hi_model {
     hi_file *file;

@@ -98,7 +98,7 @@ int32_t pages_reuse(page_pool *pool, prefix_id *prefix, const int32_t *tokens) {
 void pages_publish(page_pool *pool, int32_t id, prefix_id *prefix, const int32_t *tokens) {
     int32_t *link = find(pool, *prefix, tokens);
     if (*link == NO_PAGE) {
-        page *p = &pool->pages[*link = id];
+        page *p = &pool->pages[ *link = id];
         p->same_bucket = NO_PAGE;
         p->parent = *prefix;
         p->prefix = ++pool->last_prefix;

@@ -17,8 +17,8 @@ typedef struct sequence {
 
     int32_t *pages; /* [max_length / PAGE_TOKENS + 1]; it holds none while it waits */
     int n_pages;
-    int n_computed;   /* tokens whose keys and values are in those pages */
-    int n_published;  /* pages that `prefix` covers */
+    int n_computed;  /* tokens whose keys and values are in those pages */
+    int n_published; /* pages that `prefix` covers */
     prefix_id prefix;
     int n_reused; /* prompt tokens that were cached when it first ran; -1 until then */
 } sequence;

@@ -79,7 +79,8 @@ static void add_norm(backend *b, float *out, float *x, const float *delta, const
 static void gather_rows(backend *b, float *x, int width) {
     const batch *work = ((cpu *)b)->batch;
     for (ptrdiff_t i = 0; i < work->n_draws; i++)
-        memmove(x + i * width, x + (ptrdiff_t)work->draws[i].row * width, (size_t)width * sizeof *x);
+        memmove(x + i * width, x + (ptrdiff_t)work->draws[i].row * width,
+                (size_t)width * sizeof *x);
 }
 
 typedef struct {

@@ -32,10 +32,10 @@ typedef struct {
     arena arena;
     batch *batch;
 
-    uint16_t *cache;         /* [pages][n_layers][n_kv_heads][head_page_size] */
-    float *turns;            /* [rows][rope_pairs][cos, sin] */
-    input_group *groups;     /* the current matmul's input */
-    batch_run *query_tiles;  /* [rows]: the batch's runs, cut to the size of an attention task */
+    uint16_t *cache;        /* [pages][n_layers][n_kv_heads][head_page_size] */
+    float *turns;           /* [rows][rope_pairs][cos, sin] */
+    input_group *groups;    /* the current matmul's input */
+    batch_run *query_tiles; /* [rows]: the batch's runs, cut to the size of an attention task */
     int n_query_tiles;
     thread_scratch *scratch; /* [threads] */
 } cpu;

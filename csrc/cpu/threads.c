@@ -42,7 +42,8 @@ static void relax(int waited) {
 
 static bool run_one(thread_pool *pool, int thread) {
     int left = atomic_load_explicit(&pool->unclaimed, memory_order_relaxed);
-    while (left > 0 && !atomic_compare_exchange_weak(&pool->unclaimed, &left, left - 1)) {}
+    while (left > 0 && !atomic_compare_exchange_weak(&pool->unclaimed, &left, left - 1)) {
+    }
     if (left == 0) return false;
     pool->function(pool->job, pool->n_tasks - left, thread);
     atomic_fetch_sub(&pool->unfinished, 1);
@@ -89,7 +90,8 @@ void threads_run(thread_pool *pool, task_function *function, const void *job, in
     pool->unfinished = pool->n_tasks = n_tasks;
     pool->unclaimed = n_tasks;
     if (pool->sleepers) wake_all(pool);
-    while (run_one(pool, 0)) {}
+    while (run_one(pool, 0)) {
+    }
     for (int waited = 0; pool->unfinished; waited += waited < SPINS) relax(waited);
 }
 

@@ -26,13 +26,12 @@ _MODEL_HELP = "a GGUF file, or a Hugging Face repo as REPO[:QUANT]"
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(argv)
-        args.run(args)
+        return args.run(args) or 0
     except HiError as error:
         _tell(f"error: {error}")
         return error.exit_status
     except KeyboardInterrupt:
         return 130
-    return 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -93,7 +92,7 @@ def _pull(args: argparse.Namespace) -> None:
     sys.stdout.buffer.write(os.fsencode(_fetch(args)) + b"\n")
 
 
-def _serve(args: argparse.Namespace) -> None:
+def _serve(args: argparse.Namespace) -> int:
     import trio
 
     from hi.local import server
@@ -106,7 +105,9 @@ def _serve(args: argparse.Namespace) -> None:
         path = _fetch(args)
         model = ChatModel(path, backend=args.backend, threads=args.threads, context=args.ctx_size)
         listener = port or stack.enter_context(server.listen_unix(args.socket))
-        model_id = args.model_id or (path.stem if path == Path(args.model).resolve() else args.model)
+        model_id = args.model_id or (
+            path.stem if path == Path(args.model).resolve() else args.model
+        )
 
         def announce() -> None:
             stats = model.runner.stats
@@ -115,8 +116,7 @@ def _serve(args: argparse.Namespace) -> None:
                 f" {stats['threads']} threads, context {stats['context']})"
             )
 
-        if trio.run(server.serve, model, model_id, listener, args.idle_timeout, announce):
-            raise KeyboardInterrupt
+        return trio.run(server.serve, model, model_id, listener, args.idle_timeout, announce)
 
 
 def _ps(_: argparse.Namespace) -> None:

@@ -119,7 +119,9 @@ class Api:
             return _error(str(error), 400)
         return WhileConnected(partial(self._answer, request))
 
-    async def _answer(self, request: ChatRequest, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _answer(
+        self, request: ChatRequest, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         with self._activity.request():
             try:
                 prompt = await self._model.prompt(request.messages)
@@ -174,7 +176,9 @@ async def _read_json(request: Request) -> object:
         async for chunk in request.stream():
             body += chunk
             if len(body) > MAX_BODY_BYTES:
-                raise HTTPException(413, f"the body is over the limit of {MAX_BODY_BYTES >> 20} MiB")
+                raise HTTPException(
+                    413, f"the body is over the limit of {MAX_BODY_BYTES >> 20} MiB"
+                )
         return json.loads(body)
     except ClientDisconnect as error:
         raise InvalidRequestError("the body was cut short") from error

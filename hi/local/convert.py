@@ -188,4 +188,6 @@ def _encode(tensor: _Tensor, quant: str, head_dim: int) -> NDArray[Any]:
         # transformers turns element i of a head with i + head_dim / 2; GGUF puts them side by side.
         rows = rows.reshape(-1, 2, head_dim // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
     parts = np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE))
-    return np.concatenate([gguf.quantize(p.astype(np.float32), tensor.format(quant)) for p in parts])
+    return np.concatenate(
+        [gguf.quantize(p.astype(np.float32), tensor.format(quant)) for p in parts]
+    )

@@ -79,7 +79,9 @@ class Repo:
         try:
             yield
         except errors.GatedRepoError as error:
-            raise HiError(f"{name} is gated: accept its terms on the hub and set HF_TOKEN") from error
+            raise HiError(
+                f"{name} is gated: accept its terms on the hub and set HF_TOKEN"
+            ) from error
         except errors.RepositoryNotFoundError as error:
             raise HiError(f"the hub has no repo {name}; if it is private, set HF_TOKEN") from error
         except errors.HfHubHTTPError as error:

@@ -70,24 +70,27 @@ async def serve(
     listener: socket.socket,
     idle_timeout: float | None,
     on_ready: Callable[[], None],
-) -> bool:
-    """Serves until told to stop, and returns whether that was by Ctrl-C."""
+) -> int:
+    """Serves until told to stop, and returns the exit status."""
     config = hypercorn.Config()
     config.bind = [f"fd://{os.dup(listener.fileno())}"]  # hypercorn closes its copy
     config.loglevel = "WARNING"
     config.graceful_timeout = 1  # enough to send a reply that is done, not to compute one
     config.keep_alive_timeout = 75  # longer than clients keep one, so they never reuse a closed one
-    activity, stop, interrupted = Activity(), trio.Event(), False
+    activity, stop, status = Activity(), trio.Event(), 0
 
     async def stop_when_idle(seconds: float) -> None:
         await activity.wait_idle(seconds)
         stop.set()
 
     async def stop_on_signal() -> None:
-        nonlocal interrupted
-        async for number in signals:
-            interrupted |= number == signal.SIGINT
-            stop.set()
+        nonlocal status
+        status = 130 if await anext(signals) == signal.SIGINT else 0
+        stop.set()
+        # hypercorn shields its writes from cancellation, so a client that has stopped reading
+        # could keep it up for ever. Nothing is lost by leaving: the server stores nothing.
+        await trio.sleep(2 * config.graceful_timeout)
+        os._exit(status)
 
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with trio.open_nursery() as nursery:
@@ -99,4 +102,4 @@ async def serve(
             app = Api(model, model_id, activity).app
             await hypercorn.trio.serve(app, config, shutdown_trigger=stop.wait)  # type: ignore[arg-type]
             nursery.cancel_scope.cancel()
-    return interrupted
+    return status

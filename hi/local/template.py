@@ -55,7 +55,9 @@ class ChatTemplate:
         """The control token that the template puts after a reply, which need not be EOS."""
         reply = "hi-local-reply"
         try:
-            text = self.render([Message("user", "?"), Message("assistant", reply)], open_reply=False)
+            text = self.render(
+                [Message("user", "?"), Message("assistant", reply)], open_reply=False
+            )
         except TemplateError:
             return ()
         after = self._tokenizer.encode(text.partition(reply)[2].lstrip())

@@ -58,7 +58,11 @@ def test_logits_agree_with_numpy(tmp_path, backend):
     [
         ({"llama.rope.freq_base": 100.0}, {}, FREQUENCIES**0.5),
         ({"llama.rope.dimension_count": 8}, {}, FREQUENCIES[::2]),
-        ({"llama.rope.scaling.type": "linear", "llama.rope.scaling.factor": 4.0}, {}, FREQUENCIES / 4),
+        (
+            {"llama.rope.scaling.type": "linear", "llama.rope.scaling.factor": 4.0},
+            {},
+            FREQUENCIES / 4,
+        ),
         ({"llama.rope.scaling.type": "none", "llama.rope.scaling.factor": 4.0}, {}, FREQUENCIES),
         ({}, {"rope_freqs.weight": np.arange(1, 9, dtype="f")}, FREQUENCIES / np.arange(1, 9)),
     ],

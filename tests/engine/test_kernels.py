@@ -26,7 +26,11 @@ def exact_in_int8(rng, tokens, columns):
     """Activations that lose nothing to quantization, so that a tight tolerance holds."""
     groups = rng.integers(-127, 128, (tokens, columns // 32, 32))
     groups[..., 5] = 127
-    return (groups * rng.uniform(0.001, 0.02, (tokens, columns // 32, 1))).astype("f").reshape(tokens, -1)
+    return (
+        (groups * rng.uniform(0.001, 0.02, (tokens, columns // 32, 1)))
+        .astype("f")
+        .reshape(tokens, -1)
+    )
 
 
 def assert_close(actual, expected, tolerance):
@@ -49,7 +53,9 @@ def test_reference_matmul_agrees_with_numpy(tmp_path, rng, format):
     w = random_blocks(rng, format, ROWS, awkward_width(format))
     x = normal(rng, 3, awkward_width(format))
     path = write_gguf(tmp_path / "w.gguf", {}, {"w": w})
-    assert_close(products(path, REFERENCE, x), x.astype(float) @ gguf.dequantize(w[1], format).T, 1e-6)
+    assert_close(
+        products(path, REFERENCE, x), x.astype(float) @ gguf.dequantize(w[1], format).T, 1e-6
+    )
 
 
 @each_tuned

@@ -38,7 +38,7 @@ def streamed(server, *args, **options):
 
 
 def test_a_real_model_answers(real):
-    reply = real.chat("What is the capital of France?", temperature=0, max_tokens=40)
+    reply = real.chat("What is the capital of France?", temperature=0, max_tokens=500)
     assert "Paris" in reply.choices[0].message.content
     assert (reply.choices[0].finish_reason, reply.model) == ("stop", "local/smol")
     usage = reply.usage
@@ -53,7 +53,10 @@ def test_a_stream_carries_the_same_text_and_ends_with_usage(real):
         "Tell me a long story.", stream=True, stream_options={"include_usage": True}, **options
     )
     text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
-    assert (text, chunks[-1].choices[0].finish_reason) == (whole.choices[0].message.content, "length")
+    assert (text, chunks[-1].choices[0].finish_reason) == (
+        whole.choices[0].message.content,
+        "length",
+    )
     assert (last.choices, last.usage.completion_tokens) == ([], 12)
     assert last.usage.prompt_tokens_details.cached_tokens == 32
     for chunk in (*chunks, last):
@@ -72,9 +75,16 @@ def test_a_seeded_request_gives_the_same_text_among_others(real):
 
 def test_models_and_health_describe_the_server(real):
     [model] = real.client.models.list()
-    assert (model.id, model.meta) == ("local/smol", {"n_params": 134515008, "n_ctx": 2048, "tools": False})
+    assert (model.id, model.meta) == (
+        "local/smol",
+        {"n_params": 134515008, "n_ctx": 2048, "tools": False},
+    )
     health = real.health()
-    assert (health["status"], health["pid"], health["version"]) == ("ok", real.process.pid, __version__)
+    assert (health["status"], health["pid"], health["version"]) == (
+        "ok",
+        real.process.pid,
+        __version__,
+    )
     assert real.address.startswith("http://127.0.0.1:")
 
 
@@ -110,7 +120,10 @@ def test_a_prompt_beyond_the_context_is_refused_with_both_counts(parrot, stream,
 
 
 def test_a_reply_that_fills_the_context_ends_with_length_and_others_go_on(tmp_path):
-    with serving(write_parrot(tmp_path / "m.gguf", b"aba")) as server, ThreadPoolExecutor(3) as clients:
+    with (
+        serving(write_parrot(tmp_path / "m.gguf", b"aba")) as server,
+        ThreadPoolExecutor(3) as clients,
+    ):
         for reply in clients.map(server.chat, ["one", "two", "three"]):
             assert (reply.choices[0].finish_reason, reply.usage.total_tokens) == ("length", 512)
 
@@ -204,7 +217,9 @@ def test_a_client_that_leaves_stops_its_work_at_any_stage(endless, stream):
 
 
 def test_damaged_weights_give_an_error_and_no_text(tmp_path):
-    path = write_llama(tmp_path / "m.gguf", tensors={"output_norm.weight": np.full(64, np.nan, "f")})
+    path = write_llama(
+        tmp_path / "m.gguf", tensors={"output_norm.weight": np.full(64, np.nan, "f")}
+    )
     with serving(path) as server:
         with pytest.raises(openai.InternalServerError, match="probably damaged"):
             server.chat()

@@ -157,7 +157,9 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub, env
     assert not [name for name in hub.downloads if name.endswith("safetensors")]
 
 
-@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model-00002-of-00002.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["config.json", "tokenizer.json", "model-00002-of-00002.safetensors"]
+)
 def test_a_damaged_checkpoint_gets_one_line(hub, env, name):
     hub.files = checkpoint()
     hub.files[name] = hub.files[name][:-9]

@@ -27,10 +27,26 @@ def ours_and_theirs(smol):
     return Tokenizer(_hi.File(smol("Q8_0")).metadata()), tokenizers.Tokenizer.from_file(original)
 
 
-WORDS = ["20481", "\t\t", "\n\n", "  ", "WE'LL", "don't", "é", "雪", "🙂", "<|im_end|>", "def f(x):"]
+WORDS = [
+    "20481",
+    "\t\t",
+    "\n\n",
+    "  ",
+    "WE'LL",
+    "don't",
+    "é",
+    "雪",
+    "🙂",
+    "<|im_end|>",
+    "def f(x):",
+]
 
 
-@given(st.lists(st.sampled_from(WORDS) | st.text(st.characters(codec="utf-8", exclude_characters=QUOTE))))
+@given(
+    st.lists(
+        st.sampled_from(WORDS) | st.text(st.characters(codec="utf-8", exclude_characters=QUOTE))
+    )
+)
 def test_a_converted_tokenizer_equals_the_original(ours_and_theirs, words):
     ours, theirs = ours_and_theirs
     assert ours.encode("".join(words)) == theirs.encode("".join(words)).ids
@@ -61,7 +77,9 @@ def test_a_prompt_never_has_two_bos_tokens(template, add_bos, expected):
     assert prompt([Message("user", "<s>")], template, add_bos_token=add_bos) == expected
 
 
-@pytest.mark.parametrize(("after", "expected"), [(" <|done|>\n", (DONE,)), ("\nUser:", ()), ("", ())])
+@pytest.mark.parametrize(
+    ("after", "expected"), [(" <|done|>\n", (DONE,)), ("\nUser:", ()), ("", ())]
+)
 def test_the_end_of_a_turn_is_learnt_from_the_template(after, expected):
     source = "{% for m in messages %}{{ m.content }}" + after + "{% endfor %}"
     assert ChatTemplate(source, Tokenizer(vocabulary())).end_of_turn == expected
@@ -79,7 +97,10 @@ def test_a_template_can_refuse_but_not_reach_out(source, message):
 @pytest.mark.parametrize(
     ("name", "ending"),
     [
-        ("meta-llama-Llama-3.2-3B-Instruct", "hi<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"),
+        (
+            "meta-llama-Llama-3.2-3B-Instruct",
+            "hi<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n",
+        ),
         ("mistralai-Mistral-Nemo-Instruct-2407", "<s>[INST]hi[/INST]"),
     ],
 )

@@ -27,8 +27,8 @@ static void score_span(const attention_task *a, const queries *s, int start, int
         /* Pages lie far apart, where the processor's own prefetcher does not look. */
         if (i + PAGE_TOKENS < n_keys)
             prefetch_halves(page_at(a, start + i + PAGE_TOKENS), a->head_dim * PAGE_TOKENS);
-        float_product p = {s->q,        s->width,      page_at(a, start + i), PAGE_TOKENS,
-                           a->head_dim, s->scores + i, SPAN};
+        float_product p = {s->q,          s->width, page_at(a, start + i), PAGE_TOKENS, a->head_dim,
+                           s->scores + i, SPAN};
         add_float_product(HI_F16, p, PAGE_VECTORS, s->count);
     }
 }
@@ -56,11 +56,13 @@ static void mix_span(const attention_task *a, const queries *s, int start, int n
     int values_at = a->head_dim * PAGE_TOKENS;
     for (int i = 0; i < n_keys; i += PAGE_TOKENS) {
         if (i + PAGE_TOKENS < n_keys)
-            prefetch_halves(page_at(a, start + i + PAGE_TOKENS) + values_at, s->width * PAGE_TOKENS);
+            prefetch_halves(page_at(a, start + i + PAGE_TOKENS) + values_at,
+                            s->width * PAGE_TOKENS);
         const uint16_t *values = page_at(a, start + i) + values_at;
         int depth = min_int(PAGE_TOKENS, n_keys - i);
         for (int d = 0; d < s->width; d += PAGE_TOKENS) {
-            float_product p = {s->scores + i, SPAN, values + d, s->width, depth, s->mixed + d, s->width};
+            float_product p = {s->scores + i, SPAN,         values + d, s->width,
+                               depth,         s->mixed + d, s->width};
             add_float_product(HI_F16, p, PAGE_VECTORS, s->count);
         }
     }
@@ -71,7 +73,8 @@ INLINE int query_at(const attention_task *a, int query) {
 }
 
 static void attend(const attention_task *a, float *scratch) {
-    queries s = {.count = a->n_tokens * a->n_heads, .width = value_width(a->head_dim), .q = scratch};
+    queries s = {
+        .count = a->n_tokens * a->n_heads, .width = value_width(a->head_dim), .q = scratch};
     s.mixed = s.q + s.count * s.width;
     s.scores = s.mixed + s.count * s.width;
     s.top = s.scores + s.count * SPAN;

@@ -43,7 +43,8 @@ INLINE vfloat load_bf16(const void *at) {
 }
 
 INLINE void store_bytes(void *at, vint v) {
-    __m128i low = _mm256_castsi256_si128((__m256i)v), high = _mm256_extracti128_si256((__m256i)v, 1);
+    __m128i low = _mm256_castsi256_si128((__m256i)v),
+            high = _mm256_extracti128_si256((__m256i)v, 1);
     __m128i shorts = _mm_packs_epi32(low, high);
     _mm_storel_epi64(at, _mm_packs_epi16(shorts, shorts));
 }

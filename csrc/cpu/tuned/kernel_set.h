@@ -21,7 +21,8 @@
 BLOCK_FORMATS(DEFINE_MATMUL)
 
 #define LIST_MATMUL(name, ...) [HI_##name] = matmul_##name,
-static void (*const MATMULS[])(const uint8_t *, const input *, float *) = {BLOCK_FORMATS(LIST_MATMUL)};
+static void (*const MATMULS[])(const uint8_t *, const input *,
+                               float *) = {BLOCK_FORMATS(LIST_MATMUL)};
 
 static void matmul(const matrix *w, int strip, const input *x, float *out) {
     memset(out, 0, (size_t)x->rows * STRIP * sizeof *out);

@@ -19,22 +19,20 @@ INLINE vword four_inputs(const input_group *x, int k) {
 /* sums[t][v] = the integer dot products over words first to first + count. */
 INLINE void dot_tile(layout f, const weight_group *w, int n_vectors, const input_group *x,
                      int n_tokens, int first, int count, vint sums[][STRIP_VECTORS]) {
-    UNROLL for (int t = 0; t < n_tokens; t++)
-        UNROLL for (int v = 0; v < n_vectors; v++) sums[t][v] = (vint){0};
-    UNROLL for (int k = first; k < first + count; k++)
-        UNROLL for (int t = 0; t < n_tokens; t++) {
-            vword inputs = four_inputs(x + t * CHUNK_GROUPS, k);
-            UNROLL for (int v = 0; v < n_vectors; v++) {
+    UNROLL for (int t = 0; t < n_tokens; t++) UNROLL for (int v = 0; v < n_vectors; v++)
+        sums[t][v] = (vint){0};
+    UNROLL for (int k = first; k < first + count; k++) UNROLL for (int t = 0; t < n_tokens; t++) {
+        vword inputs = four_inputs(x + t * CHUNK_GROUPS, k);
+        UNROLL for (int v = 0; v < n_vectors; v++) {
 #if !FULL_RANGE_DOT
-                if (!f.largest) sums[t][v] = dot_signed(sums[t][v], w[v].q[k], inputs);
+            if (!f.largest) sums[t][v] = dot_signed(sums[t][v], w[v].q[k], inputs);
 #endif
-                if (f.largest) sums[t][v] = dot(sums[t][v], w[v].q[k], inputs);
-                PIN(sums[t][v]);
-            }
+            if (f.largest) sums[t][v] = dot(sums[t][v], w[v].q[k], inputs);
+            PIN(sums[t][v]);
         }
+    }
     UNROLL for (int t = 0; t < n_tokens; t++)
-        UNROLL for (int v = 0; v < n_vectors; v++)
-            if (f.largest) sums[t][v] = widen(sums[t][v]);
+        UNROLL for (int v = 0; v < n_vectors; v++) if (f.largest) sums[t][v] = widen(sums[t][v]);
 }
 
 /* out[t][v] += w[v] . x[t], for one group of columns. Rows of `out` are STRIP apart. */
@@ -48,15 +46,16 @@ INLINE void multiply(layout f, const weight_group *w, int n_vectors, const input
         dot_tile(f, w, n_vectors, x, n_tokens, part * words, run, sums);
         UNROLL for (int k = run; k < words; k += run) {
             dot_tile(f, w, n_vectors, x, n_tokens, part * words + k, run, more);
-            UNROLL for (int t = 0; t < n_tokens; t++)
-                UNROLL for (int v = 0; v < n_vectors; v++) sums[t][v] += more[t][v];
+            UNROLL for (int t = 0; t < n_tokens; t++) UNROLL for (int v = 0; v < n_vectors; v++)
+                sums[t][v] += more[t][v];
         }
         UNROLL for (int t = 0; t < n_tokens; t++) {
             const input_group *in = x + t * CHUNK_GROUPS;
             vfloat total = splat(f.parts == 1 ? in->sum : in->half_sum[part]);
             UNROLL for (int v = 0; v < n_vectors; v++) {
                 float *at = out + t * STRIP + v * LANES;
-                vfloat sum = multiply_add(to_float(sums[t][v]) * in->scale, w[v].scale[part], load(at));
+                vfloat sum =
+                    multiply_add(to_float(sums[t][v]) * in->scale, w[v].scale[part], load(at));
                 store(at, f.largest ? multiply_add(-w[v].offset[part], total, sum) : sum);
             }
         }
@@ -66,7 +65,8 @@ INLINE void multiply(layout f, const weight_group *w, int n_vectors, const input
 /* Asks for one group's share of what lies `distance` bytes past this block. */
 INLINE void prefetch(layout f, const uint8_t *block, int g, int distance) {
     int share = f.bytes * STRIP / f.groups;
-    UNROLL for (int at = 0; at < share; at += 64) __builtin_prefetch(block + distance + g * share + at);
+    UNROLL for (int at = 0; at < share; at += 64)
+        __builtin_prefetch(block + distance + g * share + at);
 }
 
 INLINE void stream_strip(hi_format format, const uint8_t *block, const input *x, int n_tokens,
@@ -99,7 +99,8 @@ INLINE void tile_strip(hi_format format, const uint8_t *block, const input *x, f
         for (int i = 0; i < n_groups; i += f.groups, block += f.bytes * STRIP)
             UNROLL for (int g = 0; g < f.groups; g++) {
                 prefetch(f, block, g, f.bytes * STRIP * CHUNK_GROUPS / f.groups);
-                UNROLL for (int v = 0; v < STRIP_VECTORS; v++) unpack(format, block, v, g, &panel[i + g][v]);
+                UNROLL for (int v = 0; v < STRIP_VECTORS; v++)
+                    unpack(format, block, v, g, &panel[i + g][v]);
             }
         int t = 0;
         for (; t + TILE_TOKENS <= x->rows; t += TILE_TOKENS)

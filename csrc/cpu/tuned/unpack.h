@@ -29,9 +29,9 @@ INLINE layout layout_of(hi_format format) {
     }
 }
 
-#define BYTES(value) ((uint32_t)(value) * 0x01010101u)
-#define HALF(i) load_halves(block + ((i) * STRIP + vector * LANES) * 2)
-#define WORD(i) (vword) load(words + (i) * STRIP * 4)
+#define BYTES(value) ((uint32_t)(value)*0x01010101u)
+#define HALF(i) load_halves(block + ((i)*STRIP + vector * LANES) * 2)
+#define WORD(i) (vword) load(words + (i)*STRIP * 4)
 
 INLINE vfloat byte_of(vword word, int index) {
     return to_float((vint)(word << (24 - 8 * index)) >> 24);
@@ -55,7 +55,8 @@ INLINE void unpack(hi_format format, const uint8_t *block, int vector, int g, we
         w->offset[0] = w->scale[0] * 16;
         break;
     case HI_Q4_K: {
-        UNROLL for (int k = 0; k < 8; k++) w->q[k] = WORD(3 + g / 2 * 8 + k) >> g % 2 * 4 & BYTES(15);
+        UNROLL for (int k = 0; k < 8; k++) w->q[k] =
+            WORD(3 + g / 2 * 8 + k) >> g % 2 * 4 & BYTES(15);
         vword a = WORD(0), b = WORD(1), c = WORD(2);
         vword scales = g < 4 ? a & BYTES(63) : (c & BYTES(15)) | (a >> 2 & BYTES(48));
         vword mins = g < 4 ? b & BYTES(63) : (c >> 4 & BYTES(15)) | (b >> 2 & BYTES(48));

@@ -22,9 +22,15 @@ const char *probe_backend_name(int index) {
 
 probe *probe_open(const char *name, int threads, int width, int heads, int kv_heads, int head_dim) {
     probe *p = calloc(1, sizeof *p);
-    p->config = (model_config){.n_vocab = 1, .n_embd = width, .n_layers = 1, .n_heads = heads,
-                               .n_kv_heads = kv_heads, .head_dim = head_dim, .norm_epsilon = 1e-5f,
-                               .rope_pairs = head_dim / 2, .rope_frequency = p->frequency,
+    p->config = (model_config){.n_vocab = 1,
+                               .n_embd = width,
+                               .n_layers = 1,
+                               .n_heads = heads,
+                               .n_kv_heads = kv_heads,
+                               .head_dim = head_dim,
+                               .norm_epsilon = 1e-5f,
+                               .rope_pairs = head_dim / 2,
+                               .rope_frequency = p->frequency,
                                .rope_axis = p->axis};
     for (int i = 0; i < head_dim / 2; i++) p->frequency[i] = powf(10000, -2.0f * i / head_dim);
     batch_limits limits = {MAX_ROWS, 1, 1, MAX_PAGES};
@@ -39,7 +45,8 @@ void probe_close(probe *p) {
 
 const weights *probe_load(probe *p, const hi_file *file, const char *name) {
     const hi_tensor *tensor = find_tensor(file, name);
-    return p->backend->ops->load(p->backend, tensor, tensor->shape[1] > 1 ? USE_MATRIX : USE_VECTOR);
+    return p->backend->ops->load(p->backend, tensor,
+                                 tensor->shape[1] > 1 ? USE_MATRIX : USE_VECTOR);
 }
 
 hi_file *probe_open_file(const char *path) {

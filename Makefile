@@ -1,0 +1,52 @@
+PYTHON ?= python3
+WERROR ?= OFF
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+BIN := .venv/bin
+
+NATIVE := pyproject.toml CMakeLists.txt hi/_hi.pyx hi/libhi.pxd \
+          $(shell find csrc tests/engine/native -type f)
+
+.PHONY: all demo test test-slow lint bench compare clean
+
+all: build/dev/installed
+
+.venv/pinned: requirements.txt
+	$(PYTHON) -c 'import sys; sys.exit("hi needs Python 3.11 or newer: make PYTHON=..." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements.txt
+	touch $@
+
+.venv/pinned-slow: requirements-slow.txt .venv/pinned
+	$(BIN)/pip install --quiet --requirement requirements-slow.txt
+	touch $@
+
+build/dev/installed: .venv/pinned $(NATIVE)
+	$(BIN)/pip install --quiet --no-build-isolation --no-deps --editable . \
+	    --config-settings build-dir=build/dev \
+	    --config-settings cmake.define.HI_TESTING=ON \
+	    --config-settings cmake.define.HI_WERROR=$(WERROR)
+	touch $@
+
+demo: all
+	@sh examples/demo.sh
+
+test: all
+	$(BIN)/pytest -m "not slow"
+
+test-slow: all .venv/pinned-slow
+	$(BIN)/pytest -m slow
+
+lint: all
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: all
+	$(BIN)/pytest benchmarks --benchmark-columns=min,median,stddev --benchmark-sort=name
+
+compare: all
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+clean:
+	rm -rf .venv build

@@ -1,0 +1,47 @@
+"""`make bench`: each tuned kernel on its own, on one thread, at SmolLM2-1.7B's sizes.
+
+One matrix fits in the last-level cache, so these show arithmetic, not memory bandwidth.
+"""
+
+import numpy as np
+import pytest
+
+from tests.engine.probe import TUNED, Probe, sample
+from tests.gguf_files import FORMATS, random_blocks, write_gguf
+
+WIDTH = 2048
+
+
+def normal(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("backend", TUNED)
+@pytest.mark.parametrize("format", FORMATS, ids=lambda f: f.name)
+@pytest.mark.parametrize("tokens", [1, 8, 256])
+def test_matmul(benchmark, tmp_path, backend, format, tokens):
+    benchmark.group = f"matmul {WIDTH} x {WIDTH}, {tokens} tokens"
+    matrix = random_blocks(np.random.default_rng(0), format, WIDTH, WIDTH)
+    probe = Probe(backend, threads=1, width=WIDTH)
+    weights = probe.load(write_gguf(tmp_path / "w.gguf", {}, {"w": matrix}), "w")
+    assert np.isfinite(benchmark(probe.matmul, weights, WIDTH, normal(tokens, WIDTH))).all()
+
+
+@pytest.mark.parametrize("backend", TUNED)
+@pytest.mark.parametrize("kv_heads", [32, 8])
+@pytest.mark.parametrize("tokens", [1, 256])
+def test_attention(benchmark, backend, kv_heads, tokens):
+    benchmark.group = f"attention over 2048 keys, {tokens} tokens"
+    probe = Probe(backend, threads=1, heads=32, kv_heads=kv_heads, head_dim=64)
+    q, kv = normal(256, WIDTH), normal(256, kv_heads * 64)
+    for past in range(0, 2048, 256):
+        probe.attend(q, kv, kv, past)
+    assert np.isfinite(benchmark(probe.attend, q[:tokens], kv[:tokens], kv[:tokens], 2048)).all()
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"temperature": 0.8}, {"temperature": 0.8, "top_p": 0.9}], ids=str
+)
+def test_sampler(benchmark, settings):
+    benchmark.group = "sampling from 49,152 tokens"
+    assert benchmark(sample, normal(49_152) * 3, 1, **settings) >= 0

@@ -1,4 +1,4 @@
-"""The `hi-local` command. Each subcommand imports what it needs, since hi runs `pull` at start-up."""
+"""The `hi-local` command. Subcommands import what they need, since hi runs `pull` at start-up."""
 
 import argparse
 import os

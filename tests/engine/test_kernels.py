@@ -1,5 +1,7 @@
 """Each backend's operations against the scalar reference, and that against NumPy."""
 
+from itertools import accumulate, pairwise
+
 import gguf
 import numpy as np
 import pytest
@@ -116,10 +118,8 @@ def test_add_norm_agrees_with_the_reference(tmp_path, rng, backend, width):
 
 def attend_in_chunks(backend, shape, q, k, v, chunks):
     probe = Probe(backend, heads=shape[0], kv_heads=shape[1], head_dim=shape[2])
-    ends = np.cumsum(chunks)
-    return np.concatenate([
-        probe.attend(q[a:b], k[a:b], v[a:b], int(a)) for a, b in zip(ends - chunks, ends, strict=True)
-    ])  # fmt: skip
+    edges = accumulate(chunks, initial=0)
+    return np.concatenate([probe.attend(q[a:b], k[a:b], v[a:b], a) for a, b in pairwise(edges)])
 
 
 @each_tuned

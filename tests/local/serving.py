@@ -54,7 +54,8 @@ def serving(*args):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             line = process.stderr.readline()
-            assert (match := re.search(r"serving .* at (\S+)", line)), line + process.stderr.read()
+            match = re.search(r"serving .* at (\S+)", line)
+            assert match, line + process.stderr.read()
             yield Server(process, match[1])
         finally:
             process.terminate()

@@ -11,8 +11,8 @@ INLINE vfloat exponential(vfloat x) {
     vfloat r = multiply_add(n, splat(2.12194440e-4f), multiply_add(n, splat(-0.693359375f), x));
     static const float TERMS[] = {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1, 1};
     vfloat series = splat(1.f / 720);
-    UNROLL for (size_t i = 0; i < COUNT(TERMS); i++) series =
-        multiply_add(series, r, splat(TERMS[i]));
+    unrolled_for (size_t i = 0; i < COUNT(TERMS); i++)
+        series = multiply_add(series, r, splat(TERMS[i]));
     return choose(x < -87.0f, splat(0), series * (vfloat)(((vword)rounded + 127) << 23));
 }
 
@@ -52,10 +52,10 @@ static void quantize(const input *x, int row) {
     for (int index = 0; index < x->columns / GROUP; index++, values += GROUP) {
         input_group *out = group_of(x, row, index);
         vfloat sizes = splat(1e-30f), sums[2] = {{0}};
-        UNROLL for (int i = 0; i < GROUP; i += LANES) sizes =
-            maximum(sizes, (vfloat)((vword)load(values + i) & 0x7fffffff));
+        unrolled_for (int i = 0; i < GROUP; i += LANES)
+            sizes = maximum(sizes, (vfloat)((vword)load(values + i) & 0x7fffffff));
         float largest = max_lanes(sizes);
-        UNROLL for (int i = 0; i < GROUP; i += LANES) {
+        unrolled_for (int i = 0; i < GROUP; i += LANES) {
             vfloat rounded = load(values + i) * (127 / largest) + ROUNDER;
             store_bytes(out->q + i, (vint)((vword)rounded - (vword)splat(ROUNDER)));
             sums[i / (GROUP / 2)] += rounded - ROUNDER;

@@ -20,17 +20,20 @@ INLINE void float_tile(hi_format format, float_product p, int n_vectors, ptrdiff
                        int n_rows) {
     vfloat sums[FLOAT_ACCUMULATORS];
     float *out = p.out + first * p.out_stride;
-    UNROLL for (int r = 0; r < n_rows; r++) UNROLL for (int v = 0; v < n_vectors; v++)
-        sums[r * n_vectors + v] = load(out + r * p.out_stride + v * LANES);
-    for (int d = 0; d < p.depth; d++) UNROLL for (int v = 0; v < n_vectors; v++) {
+    unrolled_for (int r = 0; r < n_rows; r++)
+        unrolled_for (int v = 0; v < n_vectors; v++)
+            sums[r * n_vectors + v] = load(out + r * p.out_stride + v * LANES);
+    for (int d = 0; d < p.depth; d++)
+        unrolled_for (int v = 0; v < n_vectors; v++) {
             vfloat w = load_weights(format, p.w, d * p.w_stride + v * LANES);
-            UNROLL for (int r = 0; r < n_rows; r++) {
+            unrolled_for (int r = 0; r < n_rows; r++) {
                 vfloat x = splat(p.x[(first + r) * p.x_stride + d]);
                 sums[r * n_vectors + v] = multiply_add(w, x, sums[r * n_vectors + v]);
             }
         }
-    UNROLL for (int r = 0; r < n_rows; r++) UNROLL for (int v = 0; v < n_vectors; v++)
-        store(out + r * p.out_stride + v * LANES, sums[r * n_vectors + v]);
+    unrolled_for (int r = 0; r < n_rows; r++)
+        unrolled_for (int v = 0; v < n_vectors; v++)
+            store(out + r * p.out_stride + v * LANES, sums[r * n_vectors + v]);
 }
 
 /* out += x . w */

@@ -7,8 +7,8 @@
 
 enum { FEW_TOKENS = 3, PREFETCH_BYTES = 1024 };
 
-/* Stops the compiler from regrouping a chain of sums into a tree, which spills the tile. */
-#define PIN(vector) __asm__("" : "+" REGISTER(vector))
+/* Keeps the sums in the order written. Left alone, the compiler regroups them and spills the tile. */
+#define PIN(vector) __asm__ volatile("" : "+" REGISTER(vector))
 
 INLINE vword four_inputs(const input_group *x, int k) {
     uint32_t word;
@@ -19,20 +19,22 @@ INLINE vword four_inputs(const input_group *x, int k) {
 /* sums[t][v] = the integer dot products over words first to first + count. */
 INLINE void dot_tile(layout f, const weight_group *w, int n_vectors, const input_group *x,
                      int n_tokens, int first, int count, vint sums[][STRIP_VECTORS]) {
-    UNROLL for (int t = 0; t < n_tokens; t++) UNROLL for (int v = 0; v < n_vectors; v++)
-        sums[t][v] = (vint){0};
-    UNROLL for (int k = first; k < first + count; k++) UNROLL for (int t = 0; t < n_tokens; t++) {
-        vword inputs = four_inputs(x + t * CHUNK_GROUPS, k);
-        UNROLL for (int v = 0; v < n_vectors; v++) {
+    unrolled_for (int t = 0; t < n_tokens; t++)
+        unrolled_for (int v = 0; v < n_vectors; v++) sums[t][v] = (vint){0};
+    unrolled_for (int k = first; k < first + count; k++)
+        unrolled_for (int t = 0; t < n_tokens; t++) {
+            vword inputs = four_inputs(x + t * CHUNK_GROUPS, k);
+            unrolled_for (int v = 0; v < n_vectors; v++) {
 #if !FULL_RANGE_DOT
-            if (!f.largest) sums[t][v] = dot_signed(sums[t][v], w[v].q[k], inputs);
+                if (!f.largest) sums[t][v] = dot_signed(sums[t][v], w[v].q[k], inputs);
 #endif
-            if (f.largest) sums[t][v] = dot(sums[t][v], w[v].q[k], inputs);
-            PIN(sums[t][v]);
+                if (f.largest) sums[t][v] = dot(sums[t][v], w[v].q[k], inputs);
+                PIN(sums[t][v]);
+            }
         }
-    }
-    UNROLL for (int t = 0; t < n_tokens; t++)
-        UNROLL for (int v = 0; v < n_vectors; v++) if (f.largest) sums[t][v] = widen(sums[t][v]);
+    unrolled_for (int t = 0; t < n_tokens; t++)
+        unrolled_for (int v = 0; v < n_vectors; v++)
+            if (f.largest) sums[t][v] = widen(sums[t][v]);
 }
 
 /* out[t][v] += w[v] . x[t], for one group of columns. Rows of `out` are STRIP apart. */
@@ -41,18 +43,18 @@ INLINE void multiply(layout f, const weight_group *w, int n_vectors, const input
     int words = GROUP / 4 / f.parts;
     /* A partial sum gains two products per word, and is widened before it could overflow. */
     int run = f.largest ? min_int(words, PARTIAL_LIMIT / (2 * f.largest * 127)) : words;
-    UNROLL for (int part = 0; part < f.parts; part++) {
+    unrolled_for (int part = 0; part < f.parts; part++) {
         vint sums[TILE_TOKENS][STRIP_VECTORS], more[TILE_TOKENS][STRIP_VECTORS];
         dot_tile(f, w, n_vectors, x, n_tokens, part * words, run, sums);
-        UNROLL for (int k = run; k < words; k += run) {
+        unrolled_for (int k = run; k < words; k += run) {
             dot_tile(f, w, n_vectors, x, n_tokens, part * words + k, run, more);
-            UNROLL for (int t = 0; t < n_tokens; t++) UNROLL for (int v = 0; v < n_vectors; v++)
-                sums[t][v] += more[t][v];
+            unrolled_for (int t = 0; t < n_tokens; t++)
+                unrolled_for (int v = 0; v < n_vectors; v++) sums[t][v] += more[t][v];
         }
-        UNROLL for (int t = 0; t < n_tokens; t++) {
+        unrolled_for (int t = 0; t < n_tokens; t++) {
             const input_group *in = x + t * CHUNK_GROUPS;
             vfloat total = splat(f.parts == 1 ? in->sum : in->half_sum[part]);
-            UNROLL for (int v = 0; v < n_vectors; v++) {
+            unrolled_for (int v = 0; v < n_vectors; v++) {
                 float *at = out + t * STRIP + v * LANES;
                 vfloat sum =
                     multiply_add(to_float(sums[t][v]) * in->scale, w[v].scale[part], load(at));
@@ -65,7 +67,7 @@ INLINE void multiply(layout f, const weight_group *w, int n_vectors, const input
 /* Asks for one group's share of what lies `distance` bytes past this block. */
 INLINE void prefetch(layout f, const uint8_t *block, int g, int distance) {
     int share = f.bytes * STRIP / f.groups;
-    UNROLL for (int at = 0; at < share; at += 64)
+    unrolled_for (int at = 0; at < share; at += 64)
         __builtin_prefetch(block + distance + g * share + at);
 }
 
@@ -74,9 +76,10 @@ INLINE void stream_strip(hi_format format, const uint8_t *block, const input *x,
     layout f = layout_of(format);
     for (int first = 0; first < x->columns / GROUP; first += f.groups, block += f.bytes * STRIP) {
         const input_group *in = group_of(x, 0, first);
-        UNROLL for (int g = 0; g < f.groups; g++) {
-            prefetch(f, block, g, PREFETCH_BYTES);
-            UNROLL for (int v = 0; v < STRIP_VECTORS; v++) {
+        unrolled_for (int g = 0; g < f.groups; g++) {
+            /* A whole block further, since a block is not read from front to back. */
+            prefetch(f, block, g, f.bytes * STRIP + PREFETCH_BYTES);
+            unrolled_for (int v = 0; v < STRIP_VECTORS; v++) {
                 weight_group w;
                 unpack(format, block, v, g, &w);
                 for (int t = 0; t < n_tokens; t++)
@@ -97,9 +100,9 @@ INLINE void tile_strip(hi_format format, const uint8_t *block, const input *x, f
     for (int first = 0; first < x->columns / GROUP; first += CHUNK_GROUPS) {
         int n_groups = min_int(CHUNK_GROUPS, x->columns / GROUP - first);
         for (int i = 0; i < n_groups; i += f.groups, block += f.bytes * STRIP)
-            UNROLL for (int g = 0; g < f.groups; g++) {
+            unrolled_for (int g = 0; g < f.groups; g++) {
                 prefetch(f, block, g, f.bytes * STRIP * CHUNK_GROUPS / f.groups);
-                UNROLL for (int v = 0; v < STRIP_VECTORS; v++)
+                unrolled_for (int v = 0; v < STRIP_VECTORS; v++)
                     unpack(format, block, v, g, &panel[i + g][v]);
             }
         int t = 0;

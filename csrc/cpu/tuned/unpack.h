@@ -42,12 +42,12 @@ INLINE void unpack(hi_format format, const uint8_t *block, int vector, int g, we
     const uint8_t *words = block + layout_of(format).halves * STRIP * 2 + vector * LANES * 4;
     switch (format) {
     case HI_Q4_0:
-        UNROLL for (int k = 0; k < 8; k++) w->q[k] = WORD(k % 4) >> k / 4 * 4 & BYTES(15);
+        unrolled_for (int k = 0; k < 8; k++) w->q[k] = WORD(k % 4) >> k / 4 * 4 & BYTES(15);
         w->scale[0] = HALF(0);
         w->offset[0] = w->scale[0] * 8;
         break;
     case HI_Q5_0:
-        UNROLL for (int k = 0; k < 8; k++) {
+        unrolled_for (int k = 0; k < 8; k++) {
             vword high = k < 4 ? WORD(0) << (4 - k) : WORD(0) >> (k - 4);
             w->q[k] = (WORD(1 + k % 4) >> k / 4 * 4 & BYTES(15)) | (high & BYTES(16));
         }
@@ -55,8 +55,8 @@ INLINE void unpack(hi_format format, const uint8_t *block, int vector, int g, we
         w->offset[0] = w->scale[0] * 16;
         break;
     case HI_Q4_K: {
-        UNROLL for (int k = 0; k < 8; k++) w->q[k] =
-            WORD(3 + g / 2 * 8 + k) >> g % 2 * 4 & BYTES(15);
+        unrolled_for (int k = 0; k < 8; k++)
+            w->q[k] = WORD(3 + g / 2 * 8 + k) >> g % 2 * 4 & BYTES(15);
         vword a = WORD(0), b = WORD(1), c = WORD(2);
         vword scales = g < 4 ? a & BYTES(63) : (c & BYTES(15)) | (a >> 2 & BYTES(48));
         vword mins = g < 4 ? b & BYTES(63) : (c >> 4 & BYTES(15)) | (b >> 2 & BYTES(48));
@@ -65,19 +65,19 @@ INLINE void unpack(hi_format format, const uint8_t *block, int vector, int g, we
         break;
     }
     case HI_Q6_K:
-        UNROLL for (int k = 0; k < 8; k++) {
+        unrolled_for (int k = 0; k < 8; k++) {
             vword low = WORD(g / 4 * 16 + g % 2 * 8 + k) >> g % 4 / 2 * 4;
             vword high = WORD(32 + g / 4 * 8 + k);
             high = g % 4 < 2 ? high << (4 - g % 4 * 2) : high >> (g % 4 * 2 - 4);
             w->q[k] = (low & BYTES(15)) | (high & BYTES(48));
         }
-        UNROLL for (int part = 0; part < 2; part++) {
+        unrolled_for (int part = 0; part < 2; part++) {
             w->scale[part] = HALF(0) * byte_of(WORD(48 + g / 2), g % 2 * 2 + part);
             w->offset[part] = w->scale[part] * 32;
         }
         break;
     default: /* Q8_0 */
-        UNROLL for (int k = 0; k < 8; k++) w->q[k] = WORD(k) ^ BYTES(FULL_RANGE_DOT ? 128 : 0);
+        unrolled_for (int k = 0; k < 8; k++) w->q[k] = WORD(k) ^ BYTES(FULL_RANGE_DOT ? 128 : 0);
         w->scale[0] = HALF(0);
         w->offset[0] = w->scale[0] * 128;
     }

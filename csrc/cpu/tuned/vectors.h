@@ -30,7 +30,7 @@ typedef uint32_t vword __attribute__((vector_size(4 * LANES)));
 
 /* Kernels are templates: a format or a tile's shape is a parameter that inlining makes constant. */
 #define INLINE __attribute__((always_inline)) static inline
-#define UNROLL _Pragma("GCC unroll 16")
+#define unrolled_for _Pragma("GCC unroll 16") for
 
 enum { STRIP_VECTORS = 2, STRIP = STRIP_VECTORS * LANES };
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# `make demo`: hi repairs a scratch copy of examples/inventory with a model that it runs itself.
+# `make demo`: hi repairs a scratch copy of examples/stats with a model that it runs itself.
 set -eu
 
 show() {
@@ -7,7 +7,7 @@ show() {
     sh -c "$1" </dev/null
 }
 
-original=$(cd "$(dirname "$0")/inventory" && pwd)
+original=$(cd "$(dirname "$0")/stats" && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 trap 'exit 130' INT TERM

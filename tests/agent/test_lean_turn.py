@@ -43,7 +43,7 @@ async def test_each_try_starts_afresh_with_only_the_last_failure(lean_turn, serv
         ["77"],
         ["88"],
     ]
-    (prefix,) = {each.partition("fails:")[0] for each in prompts}
+    (prefix,) = {each.partition("The error is:")[0] for each in prompts}
     assert BROKEN in prefix and TEST in prefix and "make the tests pass" in prefix
 
 

@@ -52,7 +52,7 @@ class LeanStyle:
         self._files: list[Attachment] = []
         self._originals = Originals(workspace.root, ())
         self._failure = ""
-        self._temperature = prompt.FIRST_TEMPERATURE
+        self._tries = 0
         self._tried: list[dict[str, str]] = []
         self._answer = ""
 
@@ -86,10 +86,11 @@ class LeanStyle:
         return True
 
     def request(self) -> Request:
+        temperature = prompt.temperature(self._tries)
         if not self._editable:
             question = Message.user(prompt.answer_prompt(self._task, self._files))
-            return Request(prompt.ANSWER_SYSTEM, (question,), temperature=self._temperature)
-        text = prompt.change_prompt(self._task, self._files, self._failure)
+            return Request(prompt.ANSWER_SYSTEM, (question,), temperature=temperature)
+        text = prompt.change_prompt(self._task, self._files, self._failure, self._tries)
         # A bound, because a small model that starts to repeat itself goes on to the window's end.
         size = sum(len(file.text) for file in self._editable) * REPLY_GROWTH / _CHARS_PER_TOKEN
         wanted = max(int(size) + _PROSE_TOKENS, _LEAST_REPLY_TOKENS)
@@ -97,7 +98,7 @@ class LeanStyle:
         return Request(
             prompt.CHANGE_SYSTEM,
             (Message.user(text),),
-            temperature=self._temperature,
+            temperature=temperature,
             max_tokens=max(min(wanted, room), _PROSE_TOKENS),
         )
 
@@ -131,7 +132,7 @@ class LeanStyle:
     def try_again(self, check: CheckResult | None) -> None:
         self._originals.restore()
         self._note_failure(check)
-        self._temperature = prompt.RETRY_TEMPERATURE
+        self._tries += 1
 
     def end(self, *, succeeded: bool) -> str:
         changed = ", ".join(self._originals.changed)

@@ -1,13 +1,5 @@
 /* AVX-512 with VNNI: 32 registers of 16 lanes. One instruction sums four products into int32. */
-#ifdef HI_EMULATE_AVX512 /* SIMDe plays these instructions, so that any x86 machine can test them */
-#define SIMDE_ENABLE_NATIVE_ALIASES
-#include <simde/x86/avx512.h>
-#include <simde/x86/f16c.h>
-#define REGISTER "m"
-#else
 #include <immintrin.h>
-#define REGISTER "v"
-#endif
 
 #define KERNELS AVX512_KERNELS
 #define NAME "cpu-avx512"
@@ -15,6 +7,9 @@
 #define TILE_TOKENS 8
 #define FLOAT_ACCUMULATORS 16
 #define PARTIAL_LIMIT INT32_MAX
+#ifndef REGISTER /* the emulation in the tests has no such registers */
+#define REGISTER "v"
+#endif
 #include "vectors.h"
 
 INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {

@@ -1,0 +1,141 @@
+"""The real `hi` against the real engine."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.gguf_files import EOS, write_llama, write_parrot
+from tests.local.serving import hi_local, serving, wait_until
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+
+
+@pytest.fixture
+def env():
+    """With engines of its own, which end with the test."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as runtime:  # a socket's path must be short
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HI_")}
+        env |= {"XDG_RUNTIME_DIR": runtime, "PATH": f"{BIN}{os.pathsep}{env['PATH']}"}
+        yield env | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        assert hi_local("stop", env=env).returncode == 0
+
+
+@pytest.fixture
+def start(env, tmp_path):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return lambda *args: subprocess.Popen(
+        [BIN / "hi", *args], cwd=tmp_path, env=env, text=True, **pipes
+    )
+
+
+def finish(process):
+    out, err = process.communicate(timeout=600)
+    return process.returncode, out, err
+
+
+def engines(env):
+    """The columns of `hi-local ps`, for each engine."""
+    return [line.split() for line in hi_local("ps", env=env).stdout.splitlines()[1:]]
+
+
+def test_a_real_model_answers_a_question(smol, start):
+    smol("Q8_0")
+    model = "--provider", "local", "-m", "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
+    status, out, err = finish(start(*model, "-q", "What is the capital of France?"))
+    assert (status, err) == (0, "") and "Paris" in out
+
+
+def test_a_real_model_repairs_a_project(start, tmp_path):
+    (tmp_path / "calc.py").write_text("def add(a, b):\n    return a - b\n")
+    test = "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n"
+    (tmp_path / "test_calc.py").write_text(test)
+    model = "--provider", "local", "-m", "HuggingFaceTB/SmolLM2-360M-Instruct"
+    status, _, err = finish(start(*model, "--auto-verify", "--report", "r.json", "fix the tests"))
+    assert status == 0, err
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert (report["verify_passed"], report["style"]) == (True, "lean")
+    assert (tmp_path / "test_calc.py").read_text() == test
+    subprocess.run(
+        [sys.executable, "-Bc", "import test_calc; test_calc.test_add()"], cwd=tmp_path, check=True
+    )
+
+
+def test_one_engine_is_shared_and_comes_back_after_a_crash(start, env, tmp_path):
+    model = write_parrot(tmp_path / "m.gguf", [*b"yes", EOS])
+    together = [start("-m", "m.gguf", "-q", "Well?") for _ in range(3)]
+    assert [finish(process) for process in together] == [(0, "yes\n", "")] * 3
+    [(pid, *_, path)] = engines(env)
+    assert path == str(model)
+
+    os.kill(int(pid), signal.SIGKILL)
+    assert finish(start("-m", model, "-q", "Well?")) == (0, "yes\n", "")
+    [(successor, *_)] = engines(env)
+    assert successor != pid
+    assert hi_local("stop", pid, env=env).returncode == 1
+    assert hi_local("stop", successor, env=env).returncode == 0
+    assert engines(env) == []
+
+
+def test_ctrl_c_ends_the_request_and_leaves_the_engine(start, env, tmp_path):
+    process = start("-m", write_parrot(tmp_path / "m.gguf", b"aba", context=1 << 20), "Well?")
+    wait_until(lambda: [columns[3] for columns in engines(env)] == ["1"])
+    process.send_signal(signal.SIGINT)
+    assert finish(process)[0] == 130
+    wait_until(lambda: [columns[3] for columns in engines(env)] == ["0"])
+
+
+def test_the_same_command_works_through_a_base_url(start, tmp_path):
+    with serving(write_parrot(tmp_path / "m.gguf", [*b"yes", EOS])) as server:
+        result = finish(start("--base-url", server.address, "-m", "any", "-q", "Well?"))
+    assert result == (0, "yes\n", "")
+
+
+def test_a_missing_or_damaged_model_gets_one_line(start, tmp_path):
+    os.truncate(write_llama(tmp_path / "cut.gguf"), 50_000)
+    for name, cause in [("gone.gguf", "no model file"), ("cut.gguf", "cut short")]:
+        status, out, err = finish(start("-m", name, "Well?"))
+        assert (status, out) == (1, "") and re.fullmatch(f".*error: .*{cause}.*\n", err)
+
+
+def test_the_demo_runs_the_command_that_the_readme_prints():
+    [command] = re.findall(r"show '(hi .*)'", (ROOT / "examples" / "demo.sh").read_text())
+    assert command in (ROOT / "README.md").read_text().splitlines()
+
+
+@pytest.mark.slow
+def test_the_demo_passes(env):
+    subprocess.run(["sh", ROOT / "examples" / "demo.sh"], env=env, check=True)
+
+
+@pytest.mark.slow
+def test_a_wheel_built_from_the_sdist_works_on_its_own(tmp_path):
+    def run(*command, **options):
+        return subprocess.run(
+            command, check=True, stdout=subprocess.PIPE, text=True, **options
+        ).stdout
+
+    build = f"import scikit_build_core.build as b; b.build_sdist({str(tmp_path)!r})"
+    run(sys.executable, "-c", build, cwd=ROOT)
+    run(BIN / "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, *tmp_path.glob("*.tar.gz"))
+    [wheel] = tmp_path.glob("hi-*-cp311-abi3-*.whl")
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    run(tmp_path / "env/bin/pip", "install", "-q", wheel)
+    with tempfile.TemporaryDirectory(dir="/tmp") as runtime:
+        options = {
+            "cwd": tmp_path,
+            "env": {"XDG_RUNTIME_DIR": runtime},
+            "stdin": subprocess.DEVNULL,
+        }
+        model = write_parrot(tmp_path / "m.gguf", [*b"yes", EOS])
+        try:
+            assert run(tmp_path / "env/bin/hi", "-m", model, "-q", "Well?", **options) == "yes\n"
+        finally:
+            run(tmp_path / "env/bin/hi-local", "stop", **options)

@@ -29,7 +29,7 @@ class EngineError(HiError):
     pass
 
 
-cdef check(hi_status status, const hi_error *error, path=None):
+cdef check(hi_status status, hi_error *error, path=None):
     if status != HI_OK:
         message = error.message.decode()
         raise EngineError(message if path is None else f"cannot load {path}: {message}")

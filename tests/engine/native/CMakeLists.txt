@@ -6,3 +6,6 @@ set_target_properties(probe PROPERTIES
   C_VISIBILITY_PRESET default
   COMPILE_WARNING_AS_ERROR ${HI_WERROR}
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+if(CMAKE_C_FLAGS MATCHES "sanitize=address")
+  target_sources(probe PRIVATE checked_arena.c)
+endif()

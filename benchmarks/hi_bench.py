@@ -1,6 +1,6 @@
 """What llama-bench measures, for hi: python -m benchmarks.hi_bench GGUF THREADS PREFILL DECODE
 
-It loads all that `hi-local serve` loads, so that its peak memory is the server's.
+It loads all that `hi-local serve` loads, so its peak memory is that of a server with this context.
 """
 
 import json

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.gguf_files import EOS, write_llama, write_parrot
+from hi.local.tokenizer import TokenType
+from tests.gguf_files import DONE, EOS, vocabulary, write_llama, write_parrot
 from tests.local.serving import hi_local, serving, wait_until
 
 ROOT = Path(__file__).parents[1]
@@ -53,11 +54,15 @@ def test_a_real_model_answers_a_question(smol, start):
     assert (status, err) == (0, "") and "Paris" in out
 
 
-def test_a_real_model_repairs_a_project(start, tmp_path):
+def test_a_project_is_repaired_through_the_engine(start, tmp_path):
+    """With a model built to know the answer. The slow suite has the demo's real one."""
     (tmp_path / "calc.py").write_text("def add(a, b):\n    return a - b\n")
     test = "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n"
     (tmp_path / "test_calc.py").write_text(test)
-    model = "--provider", "local", "-m", "HuggingFaceTB/SmolLM2-360M-Instruct"
+    words = vocabulary()
+    words["tokenizer.ggml.tokens"][DONE] = "```python\ndef add(a, b):\n    return a + b\n```"
+    words["tokenizer.ggml.token_type"][DONE] = TokenType.USER_DEFINED.value
+    model = "-m", write_parrot(tmp_path / "m.gguf", [DONE, EOS], words, context=8192)
     status, _, err = finish(start(*model, "--auto-verify", "--report", "r.json", "fix the tests"))
     assert status == 0, err
     report = json.loads((tmp_path / "r.json").read_text())

@@ -14,6 +14,7 @@ from hi.agent.tools_style import ToolsStyle
 from hi.llm.provider import Provider
 from hi.tools.toolbox import Tool, Toolbox
 from hi.workspace.checks import Check, CheckResult, Outcome
+from hi.workspace.runners import ran_tests
 from hi.workspace.workspace import Workspace
 
 
@@ -59,6 +60,8 @@ class Agent:
             succeeded = stop is not Stop.UNUSABLE and not _is_red(check)
         finally:
             answer = style.end(succeeded=succeeded)
+        if stop is Stop.UNUSABLE and not _is_red(check):
+            check = None  # it passed before the turn, and says nothing of the task
         return TurnResult(answer, check, self._problem(loop, stop, check))
 
     async def _pick_style(self, toolbox: Toolbox) -> Style:
@@ -75,13 +78,17 @@ class Agent:
     ) -> tuple[Stop, CheckResult | None]:
         limit = self.settings.max_verify
         limit = style.default_max_verify if limit is None else limit
+        had_tests = False
         for number in range(limit + 1):
+            had_tests |= check is not None and ran_tests(check.output)
             if number > 0:
                 self.emit(RoundStarted(number, limit))
                 style.try_again(check)
             stop = await loop.run(style)
             if stop is not Stop.UNUSABLE:
-                check = _held_to(check, await self._run_check(style))
+                check = await self._run_check(style)
+                if had_tests and check and check.outcome is Outcome.UNCHECKED:
+                    check = replace(check, outcome=Outcome.FAILED, note="the tests no longer run")
                 if not _is_red(check):
                     break
             if loop.steps_left == 0:
@@ -113,11 +120,3 @@ class Agent:
 
 def _is_red(check: CheckResult | None) -> bool:
     return check is not None and check.outcome is Outcome.FAILED
-
-
-def _held_to(earlier: CheckResult | None, check: CheckResult | None) -> CheckResult | None:
-    """A check that ran tests earlier in the turn, and now runs none, has been switched off."""
-    had_tests = earlier is not None and earlier.outcome is not Outcome.UNCHECKED
-    if had_tests and check and check.outcome is Outcome.UNCHECKED:
-        return replace(check, outcome=Outcome.FAILED, note="the tests no longer run")
-    return check

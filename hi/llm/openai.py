@@ -78,7 +78,7 @@ class OpenAIChat:
                 status = code if isinstance(code, int) and 400 <= code < 600 else 500
                 raise self._http.refusal(status, data)
             builder.add(chunk)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             message = f"{self._http.name} sent an event that is not part of a chat completion"
             raise ProviderError(ErrorKind.SERVER, message) from error
 

@@ -197,4 +197,6 @@ def _error(message: str, status: int, code: str | None = None) -> Response:
 
 async def _http_error(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    return _error(f"{request.method} {request.url.path}: {error.detail}", error.status_code)
+    response = _error(f"{request.method} {request.url.path}: {error.detail}", error.status_code)
+    response.headers["connection"] = "close"  # the body may not have been read to its end
+    return response

@@ -12,7 +12,7 @@ import trio
 from hi.errors import UsageError
 from hi.workspace.bytecode import drop_stale_bytecode_under
 from hi.workspace.pipelines import Stage
-from hi.workspace.runners import ran_no_tests
+from hi.workspace.runners import hides_failure, ran_no_tests
 from hi.workspace.shell import Finished
 from hi.workspace.workspace import Workspace
 
@@ -118,6 +118,8 @@ class Check:
             raise MissingProgram(program, command)
         if ran_no_tests(command, status, output):
             return CheckResult(Outcome.UNCHECKED, command, output, "no test ran")
+        if status == 0 and hides_failure(command, output):
+            return CheckResult(Outcome.FAILED, command, output, "a pipe hid the runner's status")
         if status == 0:
             return CheckResult(Outcome.PASSED, command, output)
         if stage.is_lint and (findings := list(_FINDING.finditer(output))):

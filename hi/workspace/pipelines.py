@@ -73,7 +73,11 @@ def _python(workspace: Workspace) -> Iterator[Stage]:
         # The script names its interpreter by a path that goes stale when the project moves.
         pytest = f"{script.removesuffix('pytest')}python -m pytest"
     else:
-        pytest = "pytest" if workspace.shell.which("pytest") else "python3 -m pytest"
+        # Only the module form lets tests import from the project's root, but the python3 on PATH
+        # need not be the one that has pytest.
+        script, python = workspace.shell.which("pytest"), workspace.shell.which("python3")
+        is_elsewhere = script and Path(script).parent != Path(python or "").parent
+        pytest = "pytest" if is_elsewhere else "python3 -m pytest"
     yield Stage(f"{pytest} -q --tb=short")
 
 

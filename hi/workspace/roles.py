@@ -8,6 +8,7 @@ _TEST = re.compile(
     | (^|/) (tests?|test[_-][^/]*|run[_-]?tests?|check|verify) \.\w+ $
     | [._-] (tests?|spec) \.\w+ $
     | [a-z]Tests? \.\w+ $
+    | (^|[/._-]) (expected|golden) ([._-][^/]*)? $ | \.snap $
     """,
     re.VERBOSE,
 )

@@ -61,6 +61,14 @@ _RUNNERS = {
 # ends the process first.
 _PLAIN_PYTEST = re.compile(r"(\S*python[\d.]* -m |\S*/)?pytest( [^|>;&]*)?")
 
+_FAILURE_SUMMARY = re.compile(
+    r"""
+    ^ =*\ ? (\d+\ \w+,\ )* \d+\ (failed|errors?)\b .*\ in\ [\d.]+s | ^ FAILED\ \( | ^ FAIL\b
+    | ^ test\ result:\ FAILED | ^ \W\ fail\ [1-9] | ^ \ *(Tests:?\ +)? [1-9]\d*\ fail(ed|ing)\b
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+
 _NOISE = re.compile(
     r"""
     [\s^~]* $
@@ -76,13 +84,22 @@ _NOISE = re.compile(
 _BANNER = re.compile(r"^[_=!-]{3,} (.*) [_=!-]{3,}$")
 
 
+def ran_tests(output: str) -> bool:
+    return any(re.search(runner.ran, output, re.MULTILINE) for runner in _RUNNERS.values())
+
+
+def hides_failure(command: str, output: str) -> bool:
+    """Whether a runner reported failures into a pipe, as in `pytest | tee log`, which exits 0."""
+    return bool(re.search(r"(?<!\|)\|(?!\|)", command) and _FAILURE_SUMMARY.search(output))
+
+
 def ran_no_tests(command: str, status: int, output: str) -> bool:
     """Whether a runner that hi knows ended as it did without running a single test."""
 
     def says(pattern: str) -> bool:
         return re.search(pattern, output, re.MULTILINE) is not None
 
-    if any(says(runner.ran) for runner in _RUNNERS.values()):
+    if ran_tests(output):
         return False
     if status == 0 and _PLAIN_PYTEST.fullmatch(command.strip()) and not says(r"^[sx]*\.[.sx]*$"):
         return True

@@ -54,10 +54,10 @@ def test_a_failed_check_is_fed_back_until_it_passes(hi, server, project):
     assert [line.partition(" (")[0] for line in done.stderr.splitlines()[:-1]] == [
         "Let me look.",
         "  read  calc.py",
-        "  check pytest -q --tb=short  failed",
+        "  check python3 -m pytest -q --tb=short  failed",
         "round 1 of 2",
         "  edit  calc.py",
-        "  check pytest -q --tb=short  passed",
+        "  check python3 -m pytest -q --tb=short  passed",
     ]
     assert done.stderr.endswith("[400 in (160 cached) · 40 out · 440 total · 0.1k ctx]\n")
     assert hi.report == {
@@ -259,3 +259,9 @@ def test_a_run_imports_nothing_heavy():
 
 def test_version(hi):
     assert hi("--version").stdout == f"hi {__version__}\n"
+
+
+def test_auto_verify_lets_tests_import_from_the_projects_root(hi, server, project):
+    fill(project, {"calc.py": FIXED, "tests/test_calc.py": TEST})
+    server.will(say("Nothing to do."))
+    assert hi("--auto-verify", "look").returncode == 0

@@ -88,6 +88,7 @@ async def test_output_cannot_point_to_ignored_secret_or_outside_files(
     [
         *["test_calc.py", "tests/data.py", "calc_test.go", "calc.spec.ts", "check.py", "oracle.py"],
         *["conftest.py", "Makefile", "pyproject.toml", "package.json", "jest.config.js"],
+        *["expected.txt", "out.golden", "app.snap"],
     ],
 )
 async def test_what_judges_the_work_is_never_editable(attach, judge):
@@ -137,3 +138,14 @@ async def test_the_budget_drops_material_but_not_the_file_to_change(attach):
     assert await attach(files, "test_calc.py:5", budget=500) == (["calc.py"], [])
     with pytest.raises(UsageError, match=r"calc\.py is too large"):
         await attach(files, "test_calc.py:5", budget=50)
+
+
+async def test_code_that_a_test_imports_is_editable_whatever_it_looks_like(attach):
+    files = {"test_calc.py": TEST, "calc.py": f"{BROKEN}def test_connection(): ...\n"}
+    chosen = await attach(files, "test_calc.py:5", command="ruff check calc.py && pytest")
+    assert chosen == (["calc.py"], ["test_calc.py"])
+
+
+async def test_a_binary_file_that_the_task_mentions_is_left_out(attach):
+    files = {"calc.py": BROKEN, "data.db": b"\0\1"}
+    assert await attach(files, task="fix calc.py so it reads data.db") == (["calc.py"], [])

@@ -3,20 +3,23 @@
 import pytest
 
 from hi.agent.lean.attachments import Attachment
-from hi.agent.lean.replies import UnusableReply, new_versions
+from hi.agent.lean.replies import new_versions
+from hi.agent.lean.versions import UnusableReply
 from hi.llm.messages import Message, Reply, Role, Text, Usage
 from tests.agent.helpers import BROKEN, FIXED, TEST, fenced
 
 USE = fenced("from calc import add\nprint(add(1, 2))\n")
 
 
-def read(text, files=None, task="fix it", is_cut=False):
+def read(text, files=None, task="fix it", is_cut=False, failure=""):
     editable = [
         Attachment(name, None if old is None else old.encode(), is_editable=True)
         for name, old in (files or {"calc.py": BROKEN}).items()
     ]
     reply = Reply(Message(Role.ASSISTANT, (Text(text),)), Usage(), is_cut)
-    return new_versions(reply, [*editable, Attachment("test_calc.py", TEST.encode())], task)
+    return new_versions(
+        reply, [*editable, Attachment("test_calc.py", TEST.encode())], task, failure
+    )
 
 
 USABLE = {
@@ -114,8 +117,12 @@ def test_python_that_omits_the_modules_own_statements_does_not_lose_them():
     assert versions == {"calc.py": head + FIXED + tail}
 
 
-def test_an_import_may_go_only_if_nothing_uses_it():
-    assert read(fenced(FIXED), {"calc.py": f"import maths\n{BROKEN}"}) == {"calc.py": FIXED}
+def test_an_import_may_go_only_if_it_is_blamed_or_its_last_use_goes():
+    files = {"calc.py": f"import maths\n{BROKEN}"}
+    assert read(fenced(FIXED), files, failure="No module named 'maths'") == {"calc.py": FIXED}
+    assert read(fenced(FIXED), files) == {"calc.py": f"import maths\n{FIXED}"}
+    files = {"calc.py": "import operator\ndef add(a, b):\n    return operator.sub(a, b)\n"}
+    assert read(fenced(FIXED), files) == {"calc.py": FIXED}
     using = FIXED.replace("a + b", "math.fsum([a, b])")
     versions = read(fenced(using), {"calc.py": f"import math\n{BROKEN}"})
     assert versions == {"calc.py": f"import math\n{using}"}
@@ -151,3 +158,84 @@ def test_unnamed_blocks_find_their_own_files():
 def test_a_new_file_is_the_first_block_that_is_not_a_command():
     reply = fenced("pip install x\n", "bash") + fenced("print(1)\n") + fenced("1\n", "")
     assert read(reply, {"one.py": None}) == {"one.py": "print(1)\n"}
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "#!/usr/bin/env python3\n# Copyright Acme\n\n",
+        '"""Sums."""\n',
+        "LOW, HIGH = 0, 9\n",
+        "try:\n    import ujson\nexcept ImportError:\n    ujson = None\n",
+        "for name in NAMES:\n    register(name)\n",
+        'TABLE["k"] = 1\n',
+        "with lock:\n    setup()\n",
+    ],
+)
+def test_whatever_else_the_module_holds_survives_a_lone_function(rest):
+    assert read(fenced(FIXED), {"calc.py": rest + BROKEN}) == {"calc.py": rest + FIXED}
+
+
+def test_a_whole_module_may_change_any_statement():
+    old = f"{BROKEN}for i in range(3):\n    print(i)\nif i > 2:\n    print('end')\n"
+    new = old.replace("3", "4").replace("> 2", "== 3")
+    assert read(fenced(new), {"calc.py": old}) == {"calc.py": new}
+
+
+def test_a_new_function_under_a_comment_about_testing_is_kept():
+    new = f"{FIXED}\n\n# Test whether n is even\ndef is_even(n):\n    return n % 2 == 0\n"
+    assert read(fenced(new), task="fix add and add is_even") == {"calc.py": new}
+
+
+SAVE = "def save(path, x):\n    path.write_text(x)\n"
+CLASS = "class {}:\n    size = 1\n\n    def __init__(self):\n        self.x = 1\n"
+SCRIPT = "class A {\n  one() {\n    return 1;\n  }\n  two(a) {\n    return a;\n  }\n}\n"
+EXPORT = "module.exports = { A };\n"
+TWO_IFS = f"if WINDOWS:\n    A = 1\n{BROKEN}if LINUX:\n    A = 2\n"
+LOSSY = {
+    "a hollow function": ("a.py", BROKEN + SAVE, FIXED + "def save(path, x):\n    pass\n"),
+    "an elided body": ("a.py", BROKEN + SAVE, FIXED + SAVE.replace(":\n", ":\n    # ...\n")),
+    "a hollow class": (
+        "a.py",
+        CLASS.format("A") + CLASS.format("B"),
+        CLASS.format("A") + "class B: ...\n",
+    ),
+    "a lost attribute": ("a.py", CLASS.format("A"), CLASS.format("A").replace("size = 1", "")),
+    "a method on its own": ("a.py", CLASS.format("A"), "def __init__(self):\n    self.x = 2\n"),
+    "one of two ifs": ("a.py", TWO_IFS, f"if WINDOWS:\n    A = 3\n{FIXED}"),
+    "a shared line": ("a.py", f"A = 1; B = 2\n{BROKEN}", f"A = 5\n{FIXED}"),
+    "a name set twice": ("a.py", f"A = 1\nA = A * 2\n{BROKEN}", f"A = 5\n{FIXED}"),
+    "a lost method": ("a.js", SCRIPT, SCRIPT.replace("two(a)", "three(a)")),
+    "a lost export": ("a.js", SCRIPT + EXPORT, SCRIPT.replace("1", "2")),
+    "an elided line": ("a.js", SCRIPT, SCRIPT.replace("return a;", "// rest unchanged")),
+    "one line of many": ("a.yaml", "a: 1\nb: 2\nc: 3\nd: 4\n", "a: 9\n"),
+}
+
+
+@pytest.mark.parametrize("case", LOSSY)
+def test_a_version_that_would_lose_code_is_refused(case):
+    name, old, new = LOSSY[case]
+    with pytest.raises(UnusableReply, match="leaves out"):
+        read(fenced(new, ""), {name: old}, task="replace 1 with 9")
+
+
+@pytest.mark.parametrize(
+    ("old", "changed"),
+    [
+        ("def same(a, b):\n    assert a == b\n", ("a == b", "True")),
+        (
+            'def add(a, b):\n    """\n    >>> add(1, 2)\n    3\n    """\n    return a - b\n',
+            ("3", "-1"),
+        ),
+    ],
+)
+def test_assertions_and_doctests_outside_the_tests_stay_too(old, changed):
+    with pytest.raises(UnusableReply, match="changes an assertion"):
+        read(fenced(old.replace(*changed)), {"helpers.py": old})
+
+
+def test_rust_code_after_a_test_attribute_can_change():
+    old = "#[cfg(test)]\nuse std::fmt;\n\nfn f() -> u8 {\n    0\n}\n"
+    test = "#[test]\nfn one() { assert_eq!(f(), 1) }\n"
+    new = old.replace("0", "1")
+    assert read(fenced(test + new, "rust"), {"a.rs": test + old}) == {"a.rs": f"{new}\n{test}"}

@@ -128,7 +128,7 @@ async def test_a_task_can_create_the_file_that_it_names(lean_turn, server, proje
 async def test_no_usable_reply_is_a_failure_even_if_the_check_was_green(lean_turn, server):
     server.will(say("Done!"), say("Done!"))
     result = await lean_turn("add a docstring to calc.py", "true", max_verify=1)
-    assert "no reply" in result.problem
+    assert "no reply" in result.problem and result.check is None
 
 
 async def test_a_failure_with_nothing_to_change_costs_no_request(lean_turn, server, project):
@@ -139,8 +139,45 @@ async def test_a_failure_with_nothing_to_change_costs_no_request(lean_turn, serv
 
 
 async def test_a_green_check_does_not_vouch_for_work_that_cannot_be_done(lean_turn, server):
-    with pytest.raises(UsageError, match="no file to change"):
-        await lean_turn("add a --json flag", "true")
+    for task in ("add a --json flag", "implement mul and make sure the tests pass", "speed it up"):
+        with pytest.raises(UsageError, match="no file to change"):
+            await lean_turn(task, "true")
     result = await lean_turn("fix the failing tests", "true")
     assert (result.answer, result.problem) == ("The check already passes.", None)
     assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    "task", ["use type hints in calc.py", "List handling in calc.py is wrong, fix it"]
+)
+async def test_a_request_for_work_is_not_taken_for_a_question(lean_turn, server, project, task):
+    server.will(returning("a + b"))
+    assert (await lean_turn(task, "true")).answer == "Changed calc.py."
+
+
+async def test_a_change_to_a_protected_file_is_an_error_even_without_a_check(lean_turn, project):
+    fill(project, {"check.py": BROKEN})
+    with pytest.raises(UsageError, match="no file to change"):
+        await lean_turn("fix add in check.py")
+
+
+async def test_a_repaired_build_without_tests_is_kept_but_not_green(lean_turn, server, project):
+    server.will(returning("a + b"))
+    result = await lean_turn("fix calc.py", f"{VERIFY} && pytest -q -k no_such_test")
+    assert result.check.outcome is Outcome.UNCHECKED
+    assert (project / "calc.py").read_text() == FIXED
+
+
+async def test_a_pipe_does_not_hide_a_failure(lean_turn, server):
+    server.will(returning("a + b"))
+    result = await lean_turn("fix the tests", "pytest -q | tail -9")
+    assert (result.answer, result.problem) == ("Changed calc.py.", None)
+
+
+async def test_piped_input_is_shown_whole_or_cut_with_a_warning(lean_turn, server, events):
+    server.will(returning(1), returning(2))
+    for count, warnings in [(100, 0), (5000, 1)]:
+        rules = "".join(f"rule {number}: be right\n" for number in range(count))
+        await lean_turn("change calc.py to follow these rules", piped=rules)
+        assert (rules in server.last_said()) == (not warnings)
+        assert sum(isinstance(event, Notice) and event.is_warning for event in events) == warnings

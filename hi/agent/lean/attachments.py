@@ -60,6 +60,7 @@ class Finder:
             self._by_basename.setdefault(posixpath.basename(name), []).append(name)
         self._listed = set(listed)
         self._run_by_check = self._pointed_to(clues.paths_in(check_command))
+        self._under_test: list[Attachment] = []
 
     def choose(self, task: str, output: str, intent: Intent, budget: int) -> list[Attachment]:
         """The files that `task` and `output` point to, best first, in `budget` characters.
@@ -70,6 +71,7 @@ class Finder:
         # The last frame of a traceback is the nearest to the fault.
         pointed = self._pointed_to(clues.paths_in(output)[::-1])
         found = clues.unique([*named, *pointed, *(self._run_by_check if output else [])])
+        self._under_test = self._with_imports([file for file in found if roles.is_test(file.name)])
 
         editable = [file for file in named if self._may_edit(file, intent)]
         if intent is Intent.CHANGE and not any(file.is_code for file in editable):
@@ -85,7 +87,10 @@ class Finder:
         return _within(budget, editable[:_MOST_EDITABLE], fixed, named)
 
     def _may_edit(self, file: Attachment, intent: Intent) -> bool:
-        if _is_judge(file) or file in self._run_by_check:
+        if roles.is_test(file.name) or roles.is_runner_setting(file.name):
+            return False
+        # These look like judges, but what a test imports is what it judges.
+        if (_is_judge(file) or file in self._run_by_check) and file not in self._under_test:
             return False
         return intent is Intent.CHANGE or (intent is Intent.CREATE and file.data is None)
 
@@ -129,7 +134,12 @@ class Finder:
             if not exists and (elsewhere := self._pointed_to([path])):
                 yield from elsewhere
             elif exists or (intent is not Intent.ASK and clues.could_be_new_file(path)):
-                yield Attachment(name, files.read_bytes(self._workspace.root / name))
+                try:
+                    yield Attachment(name, files.read_bytes(self._workspace.root / name))
+                except files.FileError:
+                    # A database or an image that the task only mentions need not be shown.
+                    if clues.could_be_new_file(name):
+                        raise
 
     def _pointed_to(self, paths: Iterable[str], near: str = "") -> list[Attachment]:
         """The project's own text files among `paths`, which may be only the ends of paths."""

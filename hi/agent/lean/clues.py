@@ -20,14 +20,17 @@ _QUESTION = re.compile(
     r"(?i)\W*(what|why|how|where|which|who|when|is|are|does|do|should"
     r"|explain|describe|summari[sz]e|review|list|show|tell)\b"
 )
-_CHANGE = re.compile(
-    r"(?i)\b(fix|repair|correct|add|change|edit|modify|update|implement|complete|finish|rename"
+_CHANGE_VERB = (
+    r"(fix|repair|correct|add|change|edit|modify|update|implement|complete|finish|rename|convert"
     r"|refactor|rewrite|replace|remove|delete|simplify|improve|optimi[sz]e|make(?! an? ))\b"
 )
+_CHANGE = re.compile(rf"(?i)\b{_CHANGE_VERB}")
+# As in "why does it fail? fix it", but not "how do I fix it?".
+_ORDER_TO_CHANGE = re.compile(rf"(?i)([,;.?!]|\band|\bthen) +(please )?{_CHANGE_VERB}")
 _CREATE = re.compile(r"(?i)\b(write|create|generate|make|save|put)\b")
-_ABOUT_THE_CHECK = re.compile(
-    r"(?i)\b(fix|repair) (the |my |all )*(failing |broken )?(tests?|build|check)\b"
-    r"|\btests?\b.*\b(pass|green|fail|failing)\b"
+_ONLY_THE_CHECK = re.compile(
+    r"(?i)(please )?(fix|repair|make|get) (all )?(the |my )?(failing |broken )?(tests?|build|check)"
+    r"( (to )?(pass|passing|green))?\W*"
 )
 
 _PYTHON_IMPORT = re.compile(
@@ -47,18 +50,20 @@ class Intent(Enum):
     CHANGE = auto()
 
 
-def intent_of(task: str) -> Intent:
-    """What the words of a task ask for. In doubt it is a question, which can do no harm."""
-    if _QUESTION.match(task):
+def intent_of(task: str, *, has_check: bool = False) -> Intent:
+    """What a task asks for. In doubt it is a question, unless there is a check for the result."""
+    if _QUESTION.match(task) and not _ORDER_TO_CHANGE.search(task):
         return Intent.ASK
     if _CHANGE.search(task):
         return Intent.CHANGE
-    return Intent.CREATE if _CREATE.search(task) else Intent.ASK
+    if _CREATE.search(task):
+        return Intent.CREATE
+    return Intent.CHANGE if has_check else Intent.ASK
 
 
 def asks_only_for_green(task: str) -> bool:
-    """Whether `task` is like "fix the tests", so that a passing check leaves nothing to do."""
-    return bool(_ABOUT_THE_CHECK.search(task)) and not re.search(r"(?i)\b(add|write)\b", task)
+    """Whether `task` is just "fix the tests", so that a passing check leaves nothing to do."""
+    return bool(_ONLY_THE_CHECK.fullmatch(task))
 
 
 def paths_in(text: str) -> list[str]:

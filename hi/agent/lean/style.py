@@ -12,7 +12,8 @@ from hi.agent.lean import clues, prompt
 from hi.agent.lean.attachments import REPLY_GROWTH, Attachment, Finder
 from hi.agent.lean.clues import Intent
 from hi.agent.lean.originals import Originals
-from hi.agent.lean.replies import UnusableReply, new_versions
+from hi.agent.lean.replies import new_versions
+from hi.agent.lean.versions import UnusableReply
 from hi.agent.loop import Stop
 from hi.agent.style import StyleName, Task
 from hi.errors import HiError, UsageError
@@ -63,20 +64,21 @@ class LeanStyle:
     async def begin(self, task: Task, check: CheckResult | None) -> bool:
         self._note_failure(check)
         # Whatever its words, a task with a failing check is done only when the check passes.
-        intent = Intent.CHANGE if self._failure else clues.intent_of(task.text)
+        intent = clues.intent_of(task.text, has_check=check is not None)
+        intent = Intent.CHANGE if self._failure else intent
         self._files = await self._choose_files(task, intent, check)
         self._originals = Originals(self._workspace.root, self._files)
         self._task = task
         if self._editable:
-            self._task = replace(task, piped=self._digest(task.piped, prompt.FAILURE_BYTES))
-        elif check and intent is not Intent.ASK:
-            if check.outcome is Outcome.PASSED and clues.asks_only_for_green(task.text):
+            self._task = replace(task, piped=self._fitted(task.piped))
+        elif (check and intent is not Intent.ASK) or (self._files and intent is Intent.CHANGE):
+            if check and check.outcome is Outcome.PASSED and clues.asks_only_for_green(task.text):
                 self._answer = "The check already passes."
                 return False
-            # A mere answer would let a passing check vouch for work that was never done.
+            # A mere answer would pass for work that was never done.
             raise UsageError(
                 "the lean style found no file to change; name one in the task "
-                "(it never changes tests or their settings), or use --style tools"
+                "(but no test, test setting or file in the check's command), or use --style tools"
             )
         elif intent is not Intent.ASK:
             self._emit(Notice("the task names no file that may be changed, so this only answers"))
@@ -106,7 +108,7 @@ class LeanStyle:
         if not self._editable:
             return ()
         try:
-            versions = new_versions(reply, self._files, self._task.text)
+            versions = new_versions(reply, self._files, self._task.text, self._failure)
             if versions in self._tried:
                 raise UnusableReply("it repeats an earlier try")
         except UnusableReply as error:
@@ -159,9 +161,22 @@ class LeanStyle:
 
         fixed_tokens = _PROSE_TOKENS + min(_LEAST_REPLY_TOKENS, self._context // 4)
         budget = (self._context - fixed_tokens) * _CHARS_PER_TOKEN
-        budget -= len(task.text) + prompt.FAILURE_BYTES * (bool(check) + bool(task.piped))
+        budget -= len(task.text) + prompt.FAILURE_BYTES * bool(check)
+        budget -= min(len(task.piped), self._piped_room)
         finder = Finder(self._workspace, await project_files(self._workspace), self._check_command)
         return finder.choose(task.text, output, intent, budget)
+
+    @property
+    def _piped_room(self) -> int:
+        return self._context // 4 * _CHARS_PER_TOKEN
+
+    def _fitted(self, piped: str) -> str:
+        """Input that is too long is most likely a log, of which the two ends say the most."""
+        if len(piped) <= self._piped_room:
+            return piped
+        warning = f"the model is shown only {self._piped_room:,} bytes of the piped input"
+        self._emit(Notice(warning, is_warning=True))
+        return self._digest(piped, self._piped_room)
 
     def _note_failure(self, check: CheckResult | None) -> None:
         if check and check.outcome is Outcome.FAILED:

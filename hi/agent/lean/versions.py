@@ -17,8 +17,8 @@ _WANTS_NAMES_GONE = re.compile(r"(?i)\b(remove|delete|rename|replace|merge|inlin
 _WANTS_LESS = re.compile(r"(?i)\b(remove|delete|shorten|simplify)\b")
 
 _ELISION = re.compile(
-    r"(?im)^[ \t]*(?:#|//|/\*|<!--) *(?:\.\.\.|…|.*\b(?:unchanged|remains? the same|as before|omitted"
-    r"|rest of (?:the )?(?:code|file|class|function)|existing (?:code|methods|functions))\b).*"
+    r"(?im)^[ \t]*(?:#|//|/\*|<!--) *(?:\.\.\.|…|.*\b(?:unchanged|remains? the same|as before"
+    r"|omitted|rest of (?:the )?(?:code|file|class|function)|existing (?:code|methods))\b).*"
 )
 # An assertion, or a doctest with the lines that it expects.
 _ASSERTION = re.compile(

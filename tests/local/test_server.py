@@ -38,11 +38,12 @@ def streamed(server, *args, **options):
 
 
 def test_a_real_model_answers(real):
-    reply = real.chat("What is the capital of France?", temperature=0, max_tokens=500)
-    assert "Paris" in reply.choices[0].message.content
+    # Each token of this answer leads by over one logit, so no backend's rounding changes it.
+    reply = real.chat("Name the capital of France in one sentence.", temperature=0)
+    assert reply.choices[0].message.content == "The capital of France is Paris."
     assert (reply.choices[0].finish_reason, reply.model) == ("stop", "local/smol")
     usage = reply.usage
-    assert (usage.prompt_tokens, usage.total_tokens) == (37, 37 + usage.completion_tokens)
+    assert (usage.prompt_tokens, usage.completion_tokens, usage.total_tokens) == (39, 8, 47)
     type(reply).model_validate(reply.to_dict())
 
 

@@ -4,17 +4,6 @@
 #include "blocks.h"
 #include "formats.h"
 
-/* Where a block's 16-bit floats and 32-bit words lie in the file. */
-typedef struct {
-    int halves_at, n_halves, words_at, n_words;
-} fields;
-
-static const fields FIELDS[] = {
-    [HI_F32] = {0, 0, 0, 1},   [HI_F16] = {0, 1, 0, 0},     [HI_BF16] = {0, 1, 0, 0},
-    [HI_Q4_0] = {0, 1, 2, 4},  [HI_Q5_0] = {0, 1, 2, 5},    [HI_Q8_0] = {0, 1, 2, 8},
-    [HI_Q4_K] = {0, 2, 4, 35}, [HI_Q6_K] = {208, 1, 0, 52},
-};
-
 /* Moves Q5_0's bit 4k+b to 8b+k, so that one shift lines up the high bits of a word's 4 weights. */
 static uint32_t spread_high_bits(uint32_t bits) {
     uint32_t spread = 0;
@@ -25,8 +14,7 @@ static uint32_t spread_high_bits(uint32_t bits) {
 __attribute__((always_inline)) static inline void
 pack_row(hi_format format, const uint8_t *block, size_t size, int lane, int rows, uint8_t *out) {
     const fields f = FIELDS[format];
-    int block_bytes = 2 * f.n_halves + 4 * f.n_words;
-    for (const uint8_t *end = block + size; block < end; block += block_bytes) {
+    for (const uint8_t *end = block + size; block < end; block += block_bytes(f)) {
         for (int i = 0; i < f.n_halves; i++, out += 2 * rows)
             memcpy(out + 2 * lane, block + f.halves_at + 2 * i, 2);
         for (int i = 0; i < f.n_words; i++, out += 4 * rows) {

@@ -1,5 +1,6 @@
 /* Builds the kernel set KERNELS, called NAME, from the primitives that vectors.h lists. */
 #include "blocks.h"
+#include "cpu/pack.h"
 #include "formats.h"
 
 #include "elementwise.h"

@@ -11,7 +11,6 @@ typedef struct {
 typedef struct {
     int groups;  /* per block */
     int bytes;   /* per block */
-    int halves;  /* 16-bit floats per block */
     int parts;   /* scales per group: 1 or 2 */
     int largest; /* q, or 0 if q is signed and there is no offset */
 } layout;
@@ -20,12 +19,15 @@ typedef struct {
 #define FULL_RANGE_DOT (PARTIAL_LIMIT > INT16_MAX)
 
 INLINE layout layout_of(hi_format format) {
+#define GROUPS(name, weights, ...) [HI_##name] = weights / GROUP,
+    static const int GROUPS_PER_BLOCK[] = {BLOCK_FORMATS(GROUPS)};
+    int groups = GROUPS_PER_BLOCK[format], bytes = block_bytes(FIELDS[format]);
     switch (format) {
-    case HI_Q4_0: return (layout){1, 18, 1, 1, 15};
-    case HI_Q5_0: return (layout){1, 22, 1, 1, 31};
-    case HI_Q4_K: return (layout){8, 144, 2, 1, 15};
-    case HI_Q6_K: return (layout){8, 210, 1, 2, 63};
-    default: return (layout){1, 34, 1, 1, FULL_RANGE_DOT ? 255 : 0};
+    case HI_Q4_0:
+    case HI_Q4_K: return (layout){groups, bytes, 1, 15};
+    case HI_Q5_0: return (layout){groups, bytes, 1, 31};
+    case HI_Q6_K: return (layout){groups, bytes, 2, 63};
+    default: return (layout){groups, bytes, 1, FULL_RANGE_DOT ? 255 : 0};
     }
 }
 
@@ -39,7 +41,7 @@ INLINE vfloat byte_of(vword word, int index) {
 
 /* Group `g` of a packed block, for the rows of one of the strip's vectors. */
 INLINE void unpack(hi_format format, const uint8_t *block, int vector, int g, weight_group *w) {
-    const uint8_t *words = block + layout_of(format).halves * STRIP * 2 + vector * LANES * 4;
+    const uint8_t *words = block + FIELDS[format].n_halves * STRIP * 2 + vector * LANES * 4;
     switch (format) {
     case HI_Q4_0:
         unrolled_for (int k = 0; k < 8; k++) w->q[k] = WORD(k % 4) >> k / 4 * 4 & BYTES(15);

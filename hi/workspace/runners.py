@@ -17,6 +17,8 @@ class _Runner:
     """Matches if the runner reports, provided that `ran` does not, that no test ran."""
     idle_status: int = 0
     """The status that it exits with for finding no tests."""
+    failed: str = r"(?!)"
+    """Matches the summary of a run in which something failed."""
 
 
 _RUNNERS = {
@@ -27,30 +29,41 @@ _RUNNERS = {
         idle=r"^=* ?(no tests ran|\d+ (skipped|deselected|xfailed|warnings?)|\S+ tests? collected)"
         r"\b.* in [\d.]+s|^[sx]+ +\[100%\]$",
         idle_status=5,
+        failed=r"^=* ?(\d+ \w+, )*\d+ (failed|errors?)\b.* in [\d.]+s",
     ),
     "unittest": _Runner(
         ran=r"^Ran ([1-9]\d*) tests? in .*\n\n(?!OK \(skipped=\1\)|NO TESTS RAN)",
         idle=r"^Ran \d+ tests? in ",
         idle_status=5,
+        failed=r"^FAILED \(",
     ),
     "cargo": _Runner(
         ran=r"^test result: (FAILED|ok\. [1-9])",
         idle=r"^test result: ok\. 0 passed",
+        failed=r"^test result: FAILED",
     ),
     "go": _Runner(
         # Without -v, a package whose tests all skip is "ok". With it, the PASS lines decide.
         ran=r"^ *--- (PASS|FAIL)|^FAIL\b"
         r"|\A(?![\s\S]*^=== RUN)[\s\S]*^ok\s+\S+\s+([\d.]+s|\(cached\))(?!.*no tests to run)",
         idle=r"\[no test files\]|\[no tests to run\]|^ *--- SKIP",
+        failed=r"^FAIL\b",
     ),
-    "node --test": _Runner(ran=r"^\W (pass|fail) [1-9]", idle=r"^\W pass 0$"),
+    "node --test": _Runner(
+        ran=r"^\W (pass|fail) [1-9]", idle=r"^\W pass 0$", failed=r"^\W fail [1-9]"
+    ),
     "jest, vitest": _Runner(
         ran=r"^ *(Tests|Test Files|Test Suites):? .*\b[1-9]\d* failed"
         r"|^ *Tests:? .*\b[1-9]\d* passed",
         idle=r"^No test(s| files) found|^ *Tests:? .*\b\d+ (skipped|todo|total)",
         idle_status=1,
+        failed=r"^ *Tests:? +[1-9]\d* fail(ed|ing)\b",
     ),
-    "mocha": _Runner(ran=r"^ *[1-9]\d* (passing|failing)\b", idle=r"^ *0 passing\b"),
+    "mocha": _Runner(
+        ran=r"^ *[1-9]\d* (passing|failing)\b",
+        idle=r"^ *0 passing\b",
+        failed=r"^ *[1-9]\d* fail(ed|ing)\b",
+    ),
     "npm": _Runner(ran=r"(?!)", idle=r"^Error: no test specified", idle_status=1),
     "make": _Runner(
         ran=r"(?!)", idle=r"\Ag?make\S*: (Nothing to be done for .test.|.test. is up to date)\.$"
@@ -60,14 +73,6 @@ _RUNNERS = {
 # pytest on its own, its output not sent elsewhere. It always reports, unless the code under test
 # ends the process first.
 _PLAIN_PYTEST = re.compile(r"(\S*python[\d.]* -m |\S*/)?pytest( [^|>;&]*)?")
-
-_FAILURE_SUMMARY = re.compile(
-    r"""
-    ^ =*\ ? (\d+\ \w+,\ )* \d+\ (failed|errors?)\b .*\ in\ [\d.]+s | ^ FAILED\ \( | ^ FAIL\b
-    | ^ test\ result:\ FAILED | ^ \W\ fail\ [1-9] | ^ \ *(Tests:?\ +)? [1-9]\d*\ fail(ed|ing)\b
-    """,
-    re.MULTILINE | re.VERBOSE,
-)
 
 _NOISE = re.compile(
     r"""
@@ -85,28 +90,35 @@ _BANNER = re.compile(r"^[_=!-]{3,} (.*) [_=!-]{3,}$")
 
 
 def ran_tests(output: str) -> bool:
-    return any(re.search(runner.ran, output, re.MULTILINE) for runner in _RUNNERS.values())
+    return any(_says(output, runner.ran) for runner in _RUNNERS.values())
 
 
 def hides_failure(command: str, output: str) -> bool:
     """Whether a runner reported failures into a pipe, as in `pytest | tee log`, which exits 0."""
-    return bool(re.search(r"(?<!\|)\|(?!\|)", command) and _FAILURE_SUMMARY.search(output))
+    has_pipe = re.search(r"(?<!\|)\|(?!\|)", command) is not None
+    return has_pipe and any(_says(output, runner.failed) for runner in _RUNNERS.values())
 
 
 def ran_no_tests(command: str, status: int, output: str) -> bool:
     """Whether a runner that hi knows ended as it did without running a single test."""
-
-    def says(pattern: str) -> bool:
-        return re.search(pattern, output, re.MULTILINE) is not None
-
     if ran_tests(output):
         return False
-    if status == 0 and _PLAIN_PYTEST.fullmatch(command.strip()) and not says(r"^[sx]*\.[.sx]*$"):
+    if (
+        status == 0
+        and _PLAIN_PYTEST.fullmatch(command.strip())
+        and not _says(output, r"^[sx]*\.[.sx]*$")
+    ):
         return True
-    return any(status in (0, each.idle_status) and says(each.idle) for each in _RUNNERS.values())
+    return any(
+        status in (0, each.idle_status) and _says(output, each.idle) for each in _RUNNERS.values()
+    )
 
 
 def digest(output: str, limit: int) -> str:
     """A failed run in about `limit` bytes, without the lines that say nothing of the failure."""
     lines = (_BANNER.sub(r"\1", line) for line in output.splitlines() if not _NOISE.match(line))
     return clip("\n".join(lines), limit)
+
+
+def _says(output: str, pattern: str) -> bool:
+    return re.search(pattern, output, re.MULTILINE) is not None

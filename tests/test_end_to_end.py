@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from hi.local.tokenizer import TokenType
+from tests.agent.helpers import BIN
 from tests.gguf_files import DONE, EOS, vocabulary, write_llama, write_parrot
 from tests.local.serving import hi_local, serving, wait_until
 
 ROOT = Path(__file__).parents[1]
-BIN = Path(sys.executable).parent
 
 
 @pytest.fixture

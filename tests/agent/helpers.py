@@ -29,9 +29,9 @@ def needs(*programs):
     return pytest.mark.skipif(bool(missing), reason=f"{', '.join(missing)} is not installed")
 
 
-def eventually(condition):
+def eventually(condition, seconds=20):
     """The first true value of `condition()`, or its last one after a generous wait."""
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + seconds
     while not (value := condition()) and time.monotonic() < deadline:
         time.sleep(0.01)
     return value

@@ -2,16 +2,15 @@
 
 import re
 import subprocess
-import sys
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import httpx
 import openai
 
-HI_LOCAL = str(Path(sys.executable).with_name("hi-local"))
+from tests.agent.helpers import BIN, eventually
+
+HI_LOCAL = str(BIN / "hi-local")
 
 
 def hi_local(*args, env=None):
@@ -24,10 +23,7 @@ def assert_one_error_line(done, pattern, status=1):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    assert eventually(condition, seconds=60)
 
 
 @dataclass

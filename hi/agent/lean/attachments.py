@@ -106,7 +106,7 @@ class Finder:
             if len(code) <= _MOST_FOLLOWED:
                 suspects = editable_code(self._pointed_to(code))
 
-        mentioned = set(re.findall(r"\w+", words))
+        mentioned = clues.words_in(words)
         suspects = [file for file in suspects if not _only_passes_on(file)] or suspects
         suspects.sort(key=lambda file: not definitions(file.text) & mentioned)
         if suspects and definitions(suspects[0].text) & mentioned:

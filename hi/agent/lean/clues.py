@@ -74,6 +74,10 @@ def paths_in(text: str) -> list[str]:
     )
 
 
+def words_in(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
+
+
 def could_be_new_file(path: str) -> bool:
     """Whether `path` is the name of a file, as opposed to `os.path` or `example.com`."""
     return _NEW_FILE.fullmatch(path) is not None

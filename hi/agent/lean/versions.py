@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 
 from hi.agent.lean import python
 from hi.agent.lean.attachments import Attachment
+from hi.agent.lean.clues import words_in
 from hi.agent.lean.code import definitions, with_original_header, with_original_rust_tests
 
 _WANTS_APPENDIX = re.compile(r"(?i)\b(print|example|usage)\b")
@@ -33,12 +34,12 @@ class UnusableReply(Exception):
 
 def new_version(file: Attachment, code: str, task: str, failure: str) -> str:
     """The text to write for `code`. Raises UnusableReply."""
-    may_go = _words(task) if _WANTS_NAMES_GONE.search(task) else set()
+    may_go = words_in(task) if _WANTS_NAMES_GONE.search(task) else set()
     wants_less = bool(_WANTS_LESS.search(task))
     if file.suffix == ".rs":
         code = with_original_rust_tests(file.text, code)
     elif file.suffix == ".py":
-        code = _whole_python(file, code, task, may_go, _words(failure))
+        code = _whole_python(file, code, task, may_go, words_in(failure))
     if file.is_code and not wants_less:
         code = with_original_header(file.text, code)
 
@@ -86,7 +87,3 @@ def _loses_something(file: Attachment, code: str, may_go: set[str], wants_less: 
 
 def _assertions(text: str) -> Counter[str]:
     return Counter("".join(found.replace("'", '"').split()) for found in _ASSERTION.findall(text))
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text))

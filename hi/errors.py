@@ -11,3 +11,9 @@ class UsageError(HiError):
     """The command line, the settings or the project's set-up is wrong."""
 
     exit_status = 2
+
+
+def first_in(group: BaseExceptionGroup[HiError]) -> HiError:
+    """Each nursery on the way up has wrapped the error in a group."""
+    error = group.exceptions[0]
+    return first_in(error) if isinstance(error, BaseExceptionGroup) else error

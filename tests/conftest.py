@@ -6,6 +6,8 @@ from hypothesis import settings
 
 from hi.config.paths import cache_dir
 from hi.local import store
+from tests.agent.helpers import BIN, Hi
+from tests.agent.server import Script, serve
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -26,3 +28,43 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("there is no ../shared/data")
     return folder
+
+
+@pytest.fixture
+def server():
+    script = Script()
+    http = serve(script)
+    yield script
+    http.shutdown()
+    http.server_close()
+    assert script.faults == []
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project").mkdir()
+    return (tmp_path / "project").resolve()
+
+
+@pytest.fixture
+def env(tmp_path):
+    """None of the developer's keys, models or proxies, and this environment's pytest and ruff."""
+    (tmp_path / "temp").mkdir()
+    kept = ("HOME", "CARGO_HOME", "RUSTUP_HOME", "GOROOT", "GOCACHE", "CGO_ENABLED")
+    return {name: os.environ[name] for name in kept if name in os.environ} | {
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "XDG_CONFIG_HOME": str(tmp_path / "config"),
+        "TMPDIR": str(tmp_path / "temp"),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "npm_config_update_notifier": "false",
+    }
+
+
+@pytest.fixture
+def events():
+    return []
+
+
+@pytest.fixture
+def hi(server, project, env, tmp_path):
+    return Hi(project, env | {"HI_BASE_URL": server.url, "HI_MODEL": "m"}, tmp_path / "report.json")

@@ -3,14 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from hi.config.model import Model
+from hi.config.schema import ToolMode
+from hi.llm.fallback import HandedOver
 from hi.llm.messages import Reply, ToolCall, ToolResult
-from hi.llm.provider import StreamEvent
+from hi.llm.provider import Notice, ShapeChanged, StreamEvent
 from hi.workspace.checks import CheckEvent
 
 
 @dataclass(frozen=True)
 class TurnStarted:
+    """The turn begins, or begins again because the model that took over needs another style."""
+
+    model: Model
     style: str
+    tool_mode: ToolMode
+    """What the model is really offered."""
     context: int | None
     """The model's window in tokens, if it is known."""
 
@@ -45,13 +53,6 @@ class ToolEnded:
     result: ToolResult
 
 
-@dataclass(frozen=True)
-class Notice:
-    text: str
-    is_warning: bool = False
-    """The user must see it even when only the answer was asked for."""
-
-
 Event = (
     TurnStarted
     | RoundStarted
@@ -61,6 +62,20 @@ Event = (
     | ToolStarted
     | ToolEnded
     | CheckEvent
-    | Notice
+    | HandedOver
 )
 Emit = Callable[[Event], None]
+
+
+def warning_in(event: Event) -> str | None:
+    """What the user must be told even when only the answer was asked for."""
+    match event:
+        case Notice(text, is_warning=True) | ShapeChanged(_, str(text)):
+            return text
+        case HandedOver(reason, model):
+            return f"{reason}; falling back to {model.name} ({model.provider})"
+    return None
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"

@@ -1,12 +1,17 @@
 """The record of a run that `--report` writes. It follows events, so it is whole at any moment."""
 
-import json
 from dataclasses import dataclass, field
+from typing import Any
 
 from hi import __version__
+from hi.agent.endings import TurnResult
 from hi.agent.events import Event, ReplyEnded, RoundStarted, StepStarted, TurnStarted
-from hi.llm.errors import ErrorKind
-from hi.llm.messages import Usage
+from hi.config.schema import ToolMode
+from hi.errors import HiError
+from hi.llm.errors import ErrorKind, ProviderError
+from hi.llm.fallback import HandedOver
+from hi.llm.messages import NO_USAGE, Usage
+from hi.llm.provider import ShapeChanged
 from hi.workspace.checks import Outcome
 
 # Raised when a field goes or changes its meaning, not when one is added.
@@ -15,20 +20,30 @@ _FORMAT_VERSION = 1
 
 @dataclass
 class Report:
+    provider: str | None = None
     model: str | None = None
     style: str | None = None
+    tool_mode: ToolMode | None = None
+    fallbacks: list[str] = field(default_factory=list)
+    shapes: list[str] = field(default_factory=list)
     steps: int = 0
     rounds: int = 0
-    usage: Usage = field(default_factory=Usage)
-    check: Outcome = Outcome.UNCHECKED
+    usage: Usage = NO_USAGE
+    result: TurnResult | None = None
     exit_status: int = 1
     error: str | None = None
     provider_error_kind: ErrorKind | None = None
 
     def observe(self, event: Event) -> None:
         match event:
-            case TurnStarted(style):
-                self.style = style
+            case TurnStarted(model, style, tool_mode):
+                self.provider, self.model = model.provider, model.name
+                self.style, self.tool_mode = style, tool_mode
+            case HandedOver(_, model):
+                self.provider, self.model = model.provider, model.name
+                self.fallbacks.append(f"{model.provider}/{model.name}")
+            case ShapeChanged(name) if name not in self.shapes:
+                self.shapes.append(name)
             case RoundStarted(number):
                 self.rounds = number
             case StepStarted():
@@ -36,22 +51,36 @@ class Report:
             case ReplyEnded(reply):
                 self.usage += reply.usage
 
-    def to_json(self) -> str:
-        fields = {
+    def close(self, failure: HiError | None) -> None:
+        self.exit_status = failure.exit_status if failure else 0
+        self.error = str(failure) if failure else None
+        if isinstance(failure, ProviderError):
+            self.provider_error_kind = failure.kind
+
+    def as_json(self) -> dict[str, Any]:
+        check = (
+            self.result.check.outcome if self.result and self.result.check else Outcome.UNCHECKED
+        )
+        return {
             "version": _FORMAT_VERSION,
             "hi_version": __version__,
+            "provider": self.provider,
             "model": self.model,
             "style": self.style,
+            "tool_mode_effective": self.tool_mode,
+            "fallbacks_used": self.fallbacks,
+            "compat_fallbacks_used": self.shapes,
             "exit_status": self.exit_status,
             "error": self.error,
             "provider_error_kind": self.provider_error_kind,
-            "check": self.check,
-            "verify_passed": self.check is Outcome.PASSED,
+            "check": check,
+            "verify_passed": check is Outcome.PASSED,
             "steps": self.steps,
             "rounds": self.rounds,
             "input_tokens": self.usage.input,
             "cached_tokens": self.usage.cached,
+            "cache_write_tokens": self.usage.cache_written,
             "output_tokens": self.usage.output,
             "total_tokens": self.usage.total,
+            "cost": None if self.usage.cost is None else round(self.usage.cost, 9),
         }
-        return json.dumps(fields, indent=2) + "\n"

@@ -1,11 +1,11 @@
 """A style is the way that a turn talks to its model. This says what one does, and which to use."""
 
 import re
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
 from hi.agent.loop import Policy
+from hi.agent.task import Task
 from hi.llm.provider import ModelInfo
 from hi.workspace.checks import CheckResult
 
@@ -17,13 +17,6 @@ _SMALL_PARAMETERS = 4e9
 _SIZE = re.compile(
     r"(?<![a-z\d.]) e? (?:(\d+)x)? (?: (\d+(?:\.\d+)?)b | (\d{2,3})m ) (?![a-z\d])", re.VERBOSE
 )
-
-
-@dataclass(frozen=True)
-class Task:
-    text: str
-    piped: str = ""
-    """Material for the task. It is not the user's own words, so it asks for nothing."""
 
 
 class StyleName(StrEnum):
@@ -45,13 +38,16 @@ class Style(Policy, Protocol):
     def try_again(self, check: CheckResult | None) -> None:
         """Get ready for another round. `check` is the latest, if there has been one."""
 
+    def make_room(self, window: int | None) -> bool:
+        """The last request was too long for the model. Whether the next will be shorter."""
+
     def end(self, *, succeeded: bool) -> str:
         """Tidy up and give the answer. This is called on errors and cancellation too."""
 
 
-def choose_style(model: str, info: ModelInfo) -> StyleName:
+def choose_style(info: ModelInfo) -> StyleName:
     """Lean for a model known to be small or to lack tools. An unknown model gets tools."""
-    size = info.parameters or _size_in_name(model)
+    size = info.parameters or _size_in_name(info.name)
     is_small = size is not None and size < _SMALL_PARAMETERS
     return StyleName.LEAN if info.tools is False or is_small else StyleName.TOOLS
 

@@ -4,54 +4,51 @@ The check has the last word: nothing that the model says can make a turn green.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from hi.agent.endings import TurnResult, conclude
 from hi.agent.events import Emit, RoundStarted, TurnStarted
-from hi.agent.lean.style import LeanStyle
 from hi.agent.loop import Loop, Stop
-from hi.agent.style import Style, StyleName, Task, choose_style
+from hi.agent.style import Style, StyleName, choose_style
+from hi.agent.task import Task
 from hi.agent.tools_style import ToolsStyle
-from hi.llm.provider import Provider
+from hi.config.schema import Config, ToolMode
+from hi.llm.errors import ErrorKind, ProviderError
+from hi.llm.fallback import Chain
+from hi.llm.provider import Notice
 from hi.tools.toolbox import Tool, Toolbox
 from hi.workspace.checks import Check, CheckResult, Outcome
 from hi.workspace.runners import ran_tests
 from hi.workspace.workspace import Workspace
 
 
-@dataclass(frozen=True)
-class TurnSettings:
-    """None leaves the choice to the model's size, or to the style."""
-
-    max_steps: int
-    style: StyleName | None = None
-    max_verify: int | None = None
-    verify_timeout: float | None = None
-
-
-@dataclass(frozen=True)
-class TurnResult:
-    answer: str
-    check: CheckResult | None
-    problem: str | None
-    """Why the turn failed, in one line. None if it did not."""
+class _OtherStyleNeeded(Exception):
+    """The model that took over cannot go on where the last one stopped."""
 
 
 @dataclass(frozen=True)
 class Agent:
-    model: str
-    provider: Provider
+    models: Chain
     workspace: Workspace
     tools: Sequence[Tool]
     check: Check | None
-    settings: TurnSettings
+    config: Config
     emit: Emit
+    style: StyleName | None = None
+    """None leaves it to what is known of the model."""
 
     async def run_turn(self, task: Task) -> TurnResult:
-        """Raises HiError if the provider or the check cannot be used."""
-        toolbox = Toolbox(self.workspace, self.tools)
-        style = await self._pick_style(toolbox)
-        loop = Loop(self.provider, toolbox, self.emit, self.settings.max_steps)
+        """Raises HiError if no model, or the check, can be used."""
+        await self.models.start_turn(self.emit)
+        limits = self.config.agent
+        toolbox = Toolbox(self.workspace, self._offered_tools())
+        loop = Loop(self.models, toolbox, self.emit, limits.max_turns, limits.max_cost)
+        while True:
+            with suppress(_OtherStyleNeeded):
+                return await self._run_in(await self._make_style(toolbox), task, loop)
 
+    async def _run_in(self, style: Style, task: Task, loop: Loop) -> TurnResult:
         check = await self._run_check(style) if style.checks_first else None
         stop, succeeded = Stop.DONE, False
         try:
@@ -62,21 +59,36 @@ class Agent:
             answer = style.end(succeeded=succeeded)
         if stop is Stop.UNUSABLE and not _is_red(check):
             check = None  # it passed before the turn, and says nothing of the task
-        return TurnResult(answer, check, self._problem(loop, stop, check))
+        return conclude(answer, check, stop, loop)
 
-    async def _pick_style(self, toolbox: Toolbox) -> Style:
-        info = await self.provider.describe()
-        name = self.settings.style or choose_style(self.model, info)
-        self.emit(TurnStarted(name, info.context))
+    def _offered_tools(self) -> list[Tool]:
+        mode = self.config.agent.tool_mode
+        if mode is ToolMode.CHAT_ONLY:
+            return []
+        return [tool for tool in self.tools if mode.may_write or tool.is_read_only]
+
+    async def _style_name(self) -> StyleName:
+        if self.config.agent.tool_mode is ToolMode.REQUIRED:
+            return StyleName.TOOLS
+        return self.style or choose_style(await self.models.describe())
+
+    async def _make_style(self, toolbox: Toolbox) -> Style:
+        name, mode = await self._style_name(), self.config.agent.tool_mode
+        window = (await self.models.describe()).context
         command = self.check.command if self.check else ""
-        if name is StyleName.LEAN:
-            return LeanStyle(self.workspace, info.context, command, self.emit)
-        return ToolsStyle(self.workspace.root, toolbox.specs, command)
+        if name is StyleName.TOOLS:
+            self.emit(TurnStarted(self.models.model, name, mode, window))
+            return ToolsStyle(self.workspace.root, toolbox.specs, mode, command)
+
+        from hi.agent.lean.style import LeanStyle  # a tenth of hi's start-up time
+
+        self.emit(TurnStarted(self.models.model, name, ToolMode.CHAT_ONLY, window))
+        return LeanStyle(self.workspace, window, command, self.emit, may_write=mode.may_write)
 
     async def _run_rounds(
         self, loop: Loop, style: Style, check: CheckResult | None
     ) -> tuple[Stop, CheckResult | None]:
-        limit = self.settings.max_verify
+        limit = self.config.verify.max_rounds if self.config.agent.tool_mode.may_write else 0
         limit = style.default_max_verify if limit is None else limit
         had_tests = False
         for number in range(limit + 1):
@@ -84,38 +96,40 @@ class Agent:
             if number > 0:
                 self.emit(RoundStarted(number, limit))
                 style.try_again(check)
-            stop = await loop.run(style)
+            stop = await self._run_steps(loop, style)
             if stop is not Stop.UNUSABLE:
                 check = await self._run_check(style)
                 if had_tests and check and check.outcome is Outcome.UNCHECKED:
                     check = replace(check, outcome=Outcome.FAILED, note="the tests no longer run")
                 if not _is_red(check):
                     break
-            if loop.steps_left == 0:
+            if loop.limit_reached:
                 break
         return stop, check
+
+    async def _run_steps(self, loop: Loop, style: Style) -> Stop:
+        """A request that overflows is shortened once. After any other failure, or a second
+        overflow, the next model takes over."""
+        shortened_at = None
+        while True:
+            try:
+                return await loop.run(style)
+            except ProviderError as error:
+                may_shorten = error.kind is ErrorKind.OVERFLOW and shortened_at != loop.steps
+                if may_shorten and style.make_room((await self.models.describe()).context):
+                    shortened_at = loop.steps
+                    self.emit(Notice("the conversation was too long, so old tool output is cut"))
+                    continue
+                await self.models.hand_over(error, self.emit)
+            if await self._style_name() is not style.name:
+                raise _OtherStyleNeeded
+            shortened_at = None
 
     async def _run_check(self, style: Style) -> CheckResult | None:
         if self.check is None:
             return None
-        timeout = self.settings.verify_timeout or style.default_verify_timeout
+        timeout = self.config.verify.timeout_secs or style.default_verify_timeout
         return await self.check.run(timeout, self.emit)
-
-    def _problem(self, loop: Loop, stop: Stop, check: CheckResult | None) -> str | None:
-        out_of_steps = f"stopped at --max-steps {self.settings.max_steps}"
-        if check and check.outcome is Outcome.UNCHECKED:
-            return f"nothing was verified: `{check.command}` ran no test"
-        if check and check.outcome is Outcome.FAILED:
-            failure = f"the check `{check.command}` failed"
-            failure += f" ({check.note})" if check.note else ""
-            return failure if loop.steps_left else f"{out_of_steps}, and {failure}"
-        if stop is Stop.OUT_OF_STEPS:
-            return f"{out_of_steps}, before the model was done"
-        if stop is Stop.UNUSABLE:
-            return "no reply of the model could be applied; try a larger model"
-        if stop is Stop.CUT and check is None:
-            return "the reply was cut off by a token limit or a content filter"
-        return None
 
 
 def _is_red(check: CheckResult | None) -> bool:

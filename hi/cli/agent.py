@@ -7,12 +7,12 @@ from pathlib import Path
 
 from hi import __version__
 from hi.cli.arguments import Parser, whole_number
-from hi.config.model import ProviderName
 
 _EXAMPLES = """\
 examples:
   hi --provider local -m HuggingFaceTB/SmolLM2-1.7B-Instruct --auto-verify "fix the tests"
   hi -m anthropic/claude-sonnet-4 --verify "cargo test" "add a --json flag"
+  hi -p sonnet -t high @screenshot.png "make the page look like this"
   cat data.json | hi -q "extract every email address" | sort -u
 
 exit status: 0 done, and the check passed; 1 failed; 2 wrong usage or set-up; 130 interrupted
@@ -21,13 +21,24 @@ exit status: 0 done, and the check passed; 1 failed; 2 wrong usage or set-up; 13
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        args = _parser().parse_intermixed_args(argv)
-        from hi.cli.oneshot import run
+        args = _parse(argv)
+        from hi.cli.oneshot import OneShot
 
-        return run(args)
+        return OneShot(args).run()
     except KeyboardInterrupt:
         # Only before or after the run, which handles signals itself.
         return 130
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    args = parser.parse_intermixed_args(argv)
+    names = [each for each in args.profile if len(each.split()) <= 1]
+    if len(names) > 1:
+        parser.error("-p names more than one profile; for the others, use --fallback")
+    args.task = [each for each in args.profile if each not in names] + args.task
+    args.profile = names[0] if names else None
+    return args
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -37,24 +48,58 @@ def _parser() -> argparse.ArgumentParser:
         description="A coding agent that keeps working until the project's tests pass.",
         epilog=_EXAMPLES,
     )
-    parser.add_argument("task", nargs="*", metavar="TASK", help="piped input is added to it")
+    parser.add_argument(
+        "task",
+        nargs="*",
+        metavar="TASK",
+        help="@FILE attaches text or an image; piped input is added",
+    )
     parser.add_argument("--version", action="version", version=f"hi {__version__}")
 
     model = parser.add_argument_group("model")
-    model.add_argument("-m", "--model", help="a name, REPO[:QUANT] or FILE.gguf (HI_MODEL)")
+    model.add_argument(
+        "-m", "--model", help="NAME, PROVIDER/NAME, REPO[:QUANT] or FILE.gguf (HI_MODEL)"
+    )
+    model.add_argument(
+        "-p",
+        "--profile",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a profile from the config; text with a space in it is a task",
+    )
     model.add_argument(
         "--provider",
-        choices=[name.value for name in ProviderName],
-        help="any OpenAI-compatible endpoint (the default), or hi's own engine",
+        metavar="NAME",
+        help="openai (any compatible endpoint), anthropic, google, pipenetwork, ollama, "
+        "local (hi's own engine) or one from the config (HI_PROVIDER)",
     )
-    model.add_argument("--base-url", metavar="URL", help="default: OpenRouter (HI_BASE_URL)")
+    model.add_argument("--base-url", metavar="URL", help="default: the provider's (HI_BASE_URL)")
     model.add_argument("--api-key", metavar="KEY", help="better set as HI_API_KEY")
     model.add_argument(
-        "--style",
-        choices=["auto", "tools", "lean"],
-        default="auto",
-        help="auto picks lean for a small model, or one without tools",
+        "-t", "--effort", metavar="LEVEL", help="off, minimal, low, medium, high, xhigh or max"
     )
+    model.add_argument("--max-tokens", metavar="N", help="the longest reply, reasoning included")
+    model.add_argument("--context-window", metavar="N", help="the model's window, in tokens")
+    model.add_argument(
+        "--fallback",
+        action="append",
+        metavar="PROFILE",
+        help="who takes over if the model fails; may be repeated",
+    )
+    model.add_argument(
+        "--compat", metavar="MODE", help="auto simplifies a refused request; strict does not"
+    )
+    model.add_argument("--tool-mode", metavar="MODE", help="auto, required, chat-only or read-only")
+    model.add_argument(
+        "--style", default="auto", help="tools, lean, or auto: lean for small or tool-less models"
+    )
+    model.add_argument("--list-models", action="store_true", help="print what the provider offers")
+
+    config = parser.add_argument_group("settings")
+    config.add_argument("--config", metavar="FILE", help="read this file and no other")
+    config.add_argument("--approve", action="store_true", help="trust this project's settings")
+    config.add_argument("--proxy", metavar="URL", help="an HTTP(S) or SOCKS5 proxy; '' for none")
 
     check = parser.add_argument_group("check")
     command = check.add_mutually_exclusive_group()
@@ -77,9 +122,12 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--max-steps",
         type=whole_number(1),
-        default=200,
         metavar="N",
-        help="most model requests (default: %(default)s)",
+        help="most model requests (default: 200)",
+    )
+    run.add_argument("--max-cost", metavar="DOLLARS", help="make no request once this is spent")
+    run.add_argument(
+        "--output", choices=["text", "json"], default="text", help="json: one event a line"
     )
     run.add_argument("-q", "--quiet", action="store_true", help="print only the answer")
     run.add_argument("--report", type=Path, metavar="PATH", help="write a JSON report of the run")

@@ -1,113 +1,121 @@
 """Wires up one turn from the arguments, and turns however it ends into an exit status."""
 
 import io
+import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import TextIO
 
-from hi.agent.events import Emit, Event
+from hi.agent.events import Event
+from hi.agent.launch import Launcher
 from hi.agent.report import Report
-from hi.agent.style import StyleName, Task
-from hi.agent.turn import Agent, TurnResult, TurnSettings
+from hi.agent.task import make_task
+from hi.cli.logs import start_logging
 from hi.cli.signals import run_until_signalled
 from hi.cli.stdin import read_piped_input
-from hi.config.model import choose_model
+from hi.config.choice import NothingChosen
+from hi.config.keys import Keys
+from hi.config.options import Options
 from hi.errors import HiError, UsageError
-from hi.llm.connect import open_provider
-from hi.llm.errors import ProviderError
 from hi.llm.local import PullFailed
-from hi.tools.builtin import BUILTIN_TOOLS
+from hi.ui.json_events import JsonEvent, JsonView, plain
 from hi.ui.oneshot import OneShotView
+from hi.ui.questions import Questions
 from hi.ui.screen import Screen
-from hi.workspace.checks import Check
-from hi.workspace.pipelines import Stage, detect_pipeline
-from hi.workspace.workspace import Workspace, open_workspace
 
 
-def run(args: Namespace) -> int:
-    env = dict(os.environ)
-    out, err = (Screen(_forgiving(stream), env) for stream in (sys.stdout, sys.stderr))
-    view = OneShotView(out, err, quiet=args.quiet)
-    report = Report()
+class OneShot:
+    def __init__(self, args: Namespace) -> None:
+        self._args = args
+        self._env = dict(os.environ)
+        self._keys = Keys()
+        self._report = Report()
+        self._out = Screen(_forgiving(sys.stdout), self._env, self._keys)
+        self._err = Screen(_forgiving(sys.stderr), self._env, self._keys)
+        self._questions = Questions.if_possible(self._err)
+        self._view: OneShotView | JsonView = (
+            JsonView(self._print_json, self._keys)
+            if args.output == "json"
+            else OneShotView(self._out, self._err, quiet=args.quiet)
+        )
 
-    def emit(event: Event) -> None:
-        report.observe(event)
-        view.show(event)
+    def run(self) -> int:
+        try:
+            # At once, so that a bad path costs no tokens and an old report is not taken for this.
+            _save("", self._args.report)
+            failure = run_until_signalled(self._work)
+            self._view.show_usage()
+            self._conclude(failure)
+            report = plain(self._report.as_json(), self._keys)
+            _save(json.dumps(report, indent=2) + "\n", self._args.report)
+        except HiError as error:
+            self._conclude(error)
+        return self._report.exit_status
 
-    async def work() -> None:
-        result = await _run_turn(args, env, emit, report)
-        if result.check:
-            report.check = result.check.outcome
-        view.show_result(result)
-        if result.problem:
-            raise HiError(result.problem)
+    async def _work(self) -> None:
+        args = self._args
+        options = Options(**{each.name: getattr(args, each.name) for each in fields(Options)})
+        launcher = Launcher(_current_folder(), self._env, options, self._keys, self._emit)
+        start_logging(self._env, self._err)
+        await launcher.load(self._questions.consent if self._questions else None)
+        if args.list_models:
+            await self._list_models(launcher)
+            return
 
-    try:
-        # At once, so that a bad path costs no tokens and an old report is not taken for this one.
-        _save("", args.report)
-        failure = run_until_signalled(work)
-        view.show_usage()
-        _conclude(failure, report, view)
-        _save(report.to_json(), args.report)
-    except HiError as error:
-        _conclude(error, report, view)
-    return report.exit_status
+        piped = await read_piped_input(self._emit)
+        has_task = bool(args.task or piped)
+        if args.approve and not has_task:
+            return
+        if await self._set_up_if_new(launcher) and not has_task:
+            self._err.line('Now try: hi --auto-verify "fix the failing tests"')
+            return
+        task = make_task(args.task, piped, launcher.root, launcher.warn)
+        async with launcher.open_agent(progress=not args.quiet) as agent:
+            result = self._report.result = await agent.run_turn(task)
+        self._view.show_result(result)
+        result.raise_if_failed()
 
+    async def _set_up_if_new(self, launcher: Launcher) -> bool:
+        if self._questions is None or launcher.options.config:
+            return False
+        try:
+            launcher.chooser().chain(warn=lambda text: None)
+        except NothingChosen:
+            from hi.ui.first_run import FirstRun
 
-async def _run_turn(
-    args: Namespace, env: Mapping[str, str], emit: Emit, report: Report
-) -> TurnResult:
-    task = await _read_task(" ".join(args.task).strip(), emit)
-    model = choose_model(
-        env, provider=args.provider, model=args.model, base_url=args.base_url, api_key=args.api_key
-    )
-    report.model = model.name
-    settings = TurnSettings(
-        max_steps=args.max_steps,
-        style=None if args.style == "auto" else StyleName(args.style),
-        max_verify=args.max_verify,
-        verify_timeout=args.verify_timeout,
-    )
-    async with open_workspace(_current_folder(), env) as workspace:
-        # Before the provider, which may have gigabytes to download.
-        check = await _prepare_check(args, workspace)
-        async with open_provider(model, env, progress=not args.quiet) as provider:
-            agent = Agent(model.name, provider, workspace, BUILTIN_TOOLS, check, settings, emit)
-            return await agent.run_turn(task)
+            await FirstRun(launcher, self._questions).run()
+            await launcher.load(self._questions.consent)
+            return True
+        return False
 
+    async def _list_models(self, launcher: Launcher) -> None:
+        model = launcher.chooser().endpoint()
+        if model.base_url is None:
+            raise UsageError("hi's own engine runs any model that `hi-local pull` can fetch")
+        async with launcher.connect(model) as provider:
+            for info in await provider.list_models():
+                if self._args.output == "json":
+                    self._print_json({"type": "model", "name": info.name, "context": info.context})
+                else:
+                    self._out.line(info.name)
 
-async def _read_task(text: str, emit: Emit) -> Task:
-    piped = await read_piped_input(emit)
-    if not (text or piped):
-        raise UsageError('no task given; try: hi --auto-verify "fix the failing tests"')
-    return Task(text, piped) if text else Task(piped.strip())
+    def _emit(self, event: Event) -> None:
+        self._report.observe(event)
+        self._view.show(event)
 
+    def _print_json(self, event: JsonEvent) -> None:
+        self._out.write_exactly(json.dumps(event) + "\n")
+        if event["type"] == "error":
+            self._err.line(f"hi: error: {event['message']}", "red")
 
-async def _prepare_check(args: Namespace, workspace: Workspace) -> Check | None:
-    if args.auto_verify:
-        check = Check(workspace, detect_pipeline(workspace))
-    elif args.verify is None:
-        return None
-    elif args.verify.strip():
-        check = Check(workspace, [Stage(args.verify)])
-    else:
-        raise UsageError("--verify was given an empty command, which would always pass")
-    await check.prepare()
-    return check
-
-
-def _conclude(failure: HiError | None, report: Report, view: OneShotView) -> None:
-    report.exit_status = failure.exit_status if failure else 0
-    if failure is None:
-        return
-    report.error = str(failure)
-    if isinstance(failure, ProviderError):
-        report.provider_error_kind = failure.kind
-    if not (isinstance(failure, PullFailed) and failure.was_shown):
-        view.show_error(str(failure))
+    def _conclude(self, failure: HiError | None) -> None:
+        self._report.close(failure)
+        was_shown = isinstance(failure, PullFailed) and failure.was_shown
+        if failure and not (was_shown and self._args.output == "text"):
+            self._view.show_error(str(failure))
 
 
 def _save(report: str, path: Path | None) -> None:

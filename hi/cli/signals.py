@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from hi.errors import HiError
+from hi.errors import HiError, first_in
 
 
 class Interrupted(HiError):
@@ -21,7 +21,7 @@ def run_until_signalled(work: Callable[[], Awaitable[None]]) -> HiError | None:
     try:
         trio.run(_race, work)
     except* HiError as group:
-        failure = _first(group)
+        failure = first_in(group)
     return failure
 
 
@@ -40,9 +40,3 @@ async def _race(work: Callable[[], Awaitable[None]]) -> None:
             nursery.start_soon(watch)
             await work()
             nursery.cancel_scope.cancel()
-
-
-def _first(group: BaseExceptionGroup[HiError]) -> HiError:
-    """Each nursery on the way up has wrapped the error in a group."""
-    error = group.exceptions[0]
-    return _first(error) if isinstance(error, BaseExceptionGroup) else error

@@ -6,11 +6,11 @@ import sys
 
 import trio
 
-from hi.agent.events import Emit, Notice
+from hi.agent.events import Emit
+from hi.agent.task import MOST_TEXT_BYTES
 from hi.errors import UsageError
+from hi.llm.provider import Notice
 
-# About 300,000 tokens, which is more than most models take.
-_MOST_BYTES = 1 << 20
 _PATIENCE_SECONDS = 2
 
 
@@ -30,7 +30,7 @@ async def read_piped_input(emit: Emit) -> str:
         data = await trio.to_thread.run_sync(_read, abandon_on_cancel=True)
         nursery.cancel_scope.cancel()
 
-    if len(data) > _MOST_BYTES:
+    if len(data) > MOST_TEXT_BYTES:
         raise UsageError("the piped input is over 1 MiB; cut it down with tail or grep")
     if b"\0" in data:
         raise UsageError("the piped input is binary or UTF-16; hi reads UTF-8 text")
@@ -41,7 +41,7 @@ async def read_piped_input(emit: Emit) -> str:
 def _read() -> bytes:
     data = b""
     try:
-        while len(data) <= _MOST_BYTES and (chunk := os.read(0, 1 << 16)):
+        while len(data) <= MOST_TEXT_BYTES and (chunk := os.read(0, 1 << 16)):
             data += chunk
     except OSError as error:
         # EBADF: opened for writing only, as nohup leaves it.

@@ -8,10 +8,18 @@ from pathlib import Path
 _LONGEST_RUNTIME_BASE = 75
 
 
+def config_dir(env: Mapping[str, str]) -> Path:
+    """The folder for the user's own settings, and the record of what they trust."""
+    return _folder(env, "XDG_CONFIG_HOME", ".config")
+
+
+def user_config_file(env: Mapping[str, str]) -> Path:
+    return config_dir(env) / "config.toml"
+
+
 def cache_dir(env: Mapping[str, str]) -> Path:
     """The folder for what can be made again, such as converted models."""
-    base = Path(env.get("XDG_CACHE_HOME", ""))
-    return (base if base.is_absolute() else Path.home() / ".cache") / "hi"
+    return _folder(env, "XDG_CACHE_HOME", ".cache")
 
 
 def runtime_dir(env: Mapping[str, str]) -> Path:
@@ -22,3 +30,8 @@ def runtime_dir(env: Mapping[str, str]) -> Path:
         return base / "hi"
     # Not TMPDIR: it is long on macOS, and differs between shells that should share an engine.
     return Path(f"/tmp/hi-{os.getuid()}")
+
+
+def _folder(env: Mapping[str, str], variable: str, under_home: str) -> Path:
+    base = Path(env.get(variable, ""))
+    return (base if base.is_absolute() else Path(env.get("HOME") or Path.home(), under_home)) / "hi"

@@ -1,32 +1,55 @@
-"""Builds the stack of wrappers and adapter that serves a choice of model."""
+"""Builds the stack of wrappers and adapter that serves a model."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from importlib import import_module
 
-from hi.config.model import LocalModel, ModelChoice
+from hi.config.keys import Keys
+from hi.config.model import Model, Wire
+from hi.config.schema import Config
+from hi.llm.compat import Adapting
 from hi.llm.engine import HI_LOCAL, Engine
 from hi.llm.http import Http
 from hi.llm.local import OnEngine, pull
-from hi.llm.openai import OpenAIChat
+from hi.llm.metering import Metered
+from hi.llm.network import Network
 from hi.llm.provider import Provider
 from hi.llm.retry import Retrying
+from hi.llm.text_calls import ReadingTextCalls
+
+_ADAPTERS = {
+    Wire.OPENAI: ("chat", "OpenAIChat"),
+    Wire.RESPONSES: ("responses", "OpenAIResponses"),
+    Wire.ANTHROPIC: ("anthropic", "Anthropic"),
+    Wire.GOOGLE: ("gemini", "Gemini"),
+    Wire.OLLAMA: ("ollama", "Ollama"),
+}
 
 
 @asynccontextmanager
 async def open_provider(
-    model: ModelChoice,
+    model: Model,
+    config: Config,
     env: Mapping[str, str],
     *,
+    keys: Keys | None = None,
     progress: bool = False,
     hi_local: Sequence[str] = HI_LOCAL,
-) -> AsyncIterator[Provider]:
+) -> AsyncIterator[Retrying]:
     """A local model is downloaded on entry, with a bar on stderr if `progress` is set."""
-    if isinstance(model, LocalModel):
-        gguf = await pull(model.name, env, progress=progress, command=hi_local)
-        engine = Engine(gguf, env, hi_local)
-        async with Http.to_socket(engine.socket, "the local engine") as http:
-            yield Retrying(OnEngine(OpenAIChat(http, model.name, ask_model_list=True), engine))
+    keys = keys or Keys()
+    keys.add(model.api_key)
+    network = Network(config.proxy, keys.scrub(env))
+    engine = None
+    if model.base_url is None:
+        gguf = await pull(model.name, network.for_downloads(), progress=progress, command=hi_local)
+        engine = Engine(gguf, network.env, hi_local)
+        http = Http.to_socket(engine.socket, "the local engine", keys)
     else:
-        async with Http.to_url(model.base_url, model.api_key, env) as http:
-            # The presets' lists are large, and say nothing that hi reads.
-            yield Retrying(OpenAIChat(http, model.name, ask_model_list=not model.url_is_preset))
+        http = Http.to_host(model.base_url, network, keys)
+
+    module, name = _ADAPTERS[model.protocol]
+    adapter = getattr(import_module(f"hi.llm.adapters.{module}"), name)(http, model)
+    provider: Provider = OnEngine(Adapting(adapter), engine) if engine else Adapting(adapter)
+    async with http:
+        yield Retrying(ReadingTextCalls(Metered(provider, model)), config.retry)

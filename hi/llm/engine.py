@@ -21,7 +21,6 @@ from pathlib import Path
 import trio
 
 from hi import __version__
-from hi.config.model import without_keys
 from hi.config.paths import runtime_dir
 from hi.errors import HiError
 from hi.llm.errors import ProviderError
@@ -44,7 +43,7 @@ class Engine:
         self, gguf: Path, env: Mapping[str, str], command: Sequence[str] = HI_LOCAL
     ) -> None:
         self._gguf = gguf.resolve()
-        self._env = without_keys(env)
+        self._env = env
         self._command = command
         try:
             file = self._gguf.stat()
@@ -106,7 +105,7 @@ async def running_engines(env: Mapping[str, str]) -> list[RunningEngine]:
     for socket in sorted(_private_folder(env).glob("*.sock")):
         with trio.move_on_after(_HEALTH_SECONDS), suppress(ProviderError, KeyError):
             async with Http.to_socket(socket, "the local engine") as http:
-                health = await http.get_json("/health")
+                health = await http.json("http://localhost/health")
             fields = ("pid", "model", "path", "backend", "version", "requests")
             engines.append(RunningEngine(socket, **{name: health[name] for name in fields}))
     return engines

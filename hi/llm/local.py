@@ -7,12 +7,11 @@ from pathlib import Path
 
 import trio
 
-from hi.config.model import without_keys
 from hi.errors import HiError
 from hi.llm.engine import HI_LOCAL, Engine, last_words
-from hi.llm.errors import Unreachable
+from hi.llm.errors import ErrorKind, ProviderError, Unreachable
 from hi.llm.messages import Reply, Request
-from hi.llm.provider import ModelInfo, Provider, StreamSink
+from hi.llm.provider import ModelInfo, Provider, StreamSink, Wrapper
 
 
 class PullFailed(HiError):
@@ -36,7 +35,7 @@ async def pull(
         capture_stdout=True,
         capture_stderr=not progress,
         check=False,
-        env=without_keys(env),
+        env=env,
         # Out of the terminal's reach, so that Ctrl-C stops it once, through cancellation.
         start_new_session=True,
     )
@@ -48,20 +47,23 @@ async def pull(
     return Path(os.fsdecode(done.stdout.removesuffix(b"\n")))
 
 
-class OnEngine:
+class OnEngine(Wrapper):
     """Wraps the provider that speaks to `engine`, and starts the engine whenever it is gone."""
 
     def __init__(self, inner: Provider, engine: Engine) -> None:
-        self._inner = inner
+        super().__init__(inner)
         self._engine = engine
 
     async def complete(self, request: Request, emit: StreamSink) -> Reply:
         try:
-            return await self._inner.complete(request, emit)
+            return await self.inner.complete(request, emit)
         except Unreachable:
-            await self._engine.ensure_running()
-        return await self._inner.complete(request, emit)
+            try:
+                await self._engine.ensure_running()
+            except HiError as error:
+                raise ProviderError(ErrorKind.SERVER, str(error), is_final=True) from error
+        return await self.inner.complete(request, emit)
 
     async def describe(self) -> ModelInfo:
         await self._engine.ensure_running()
-        return await self._inner.describe()
+        return await self.inner.describe()

@@ -25,7 +25,23 @@ class RetryScheduled:
     delay: float
 
 
-StreamEvent = TextDelta | ReasoningDelta | RetryScheduled
+@dataclass(frozen=True)
+class ShapeChanged:
+    """The endpoint refused a request and took a simpler one, whose shape is kept from now on."""
+
+    name: str
+    loss: str | None
+    """What the user asked for and does not get, if anything."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+    is_warning: bool = False
+    """The user must see it even when only the answer was asked for."""
+
+
+StreamEvent = TextDelta | ReasoningDelta | RetryScheduled | ShapeChanged | Notice
 StreamSink = Callable[[StreamEvent], None]
 
 
@@ -33,6 +49,7 @@ StreamSink = Callable[[StreamEvent], None]
 class ModelInfo:
     """What an endpoint says of a model. None means that it does not say."""
 
+    name: str
     parameters: int | None = None
     context: int | None = None
     tools: bool | None = None
@@ -45,3 +62,22 @@ class Provider(Protocol):
 
     async def describe(self) -> ModelInfo:
         """Whatever can be learnt of the model without a long wait."""
+
+    async def list_models(self) -> list[ModelInfo]:
+        """All that the endpoint offers for chat. Raises ProviderError."""
+
+
+class Wrapper:
+    """A Provider that leaves to `inner` whatever a subclass does not take over."""
+
+    def __init__(self, inner: Provider) -> None:
+        self.inner = inner
+
+    async def complete(self, request: Request, emit: StreamSink) -> Reply:
+        return await self.inner.complete(request, emit)
+
+    async def describe(self) -> ModelInfo:
+        return await self.inner.describe()
+
+    async def list_models(self) -> list[ModelInfo]:
+        return await self.inner.list_models()

@@ -2,6 +2,7 @@
 
 import trio
 
+from hi.config.keys import HIDDEN
 from hi.tools.toolbox import Parameter, Tool, ToolError
 from hi.workspace import edits, files
 from hi.workspace.workspace import Workspace
@@ -27,6 +28,8 @@ async def _read(workspace: Workspace, path: str, offset: int = 1, limit: int = _
 async def _write(workspace: Workspace, path: str, content: str) -> str:
     target = workspace.resolve_for_writing(path)
     old = files.read_bytes(target)
+    if HIDDEN in content and workspace.keys.hide(shown := edits.as_shown(old or b"")) != shown:
+        raise ToolError(f"that would put {HIDDEN} in place of a real key; edit around the key")
     files.write_bytes(target, edits.rewrite(old or b"", content))
     return f"{'Created' if old is None else 'Wrote'} {path}."
 
@@ -67,6 +70,7 @@ READ = Tool(
         Parameter("limit", int, "Number of lines", required=False),
     ),
     _read,
+    is_read_only=True,
 )
 WRITE = Tool(
     "write",

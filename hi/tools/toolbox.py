@@ -31,6 +31,7 @@ class Tool:
     """The first is the one that says most about a call, such as its path."""
     run: Callable[..., Awaitable[str]]
     """Takes the workspace, then the parameters by name. Fails by raising any HiError."""
+    is_read_only: bool = False
 
     @property
     def spec(self) -> ToolSpec:
@@ -60,7 +61,9 @@ class Toolbox:
         try:
             tool = self._tools.get(call.name)
             if tool is None:
-                raise ToolError(f"there is no such tool; use one of {', '.join(self._tools)}")
+                raise ToolError(
+                    f"there is no such tool; you have {', '.join(self._tools) or 'none'}"
+                )
             if call.defect:
                 raise ToolError(f"the call was not run: {call.defect}. Send it again, or in parts")
             text = await tool.run(self._workspace, **_checked(tool, call.arguments))

@@ -5,11 +5,11 @@ turn is over, whatever retries and rounds came before.
 """
 
 from hi.agent import events
+from hi.agent.endings import TurnResult
 from hi.agent.events import Event
 from hi.agent.style import StyleName
-from hi.agent.turn import TurnResult
-from hi.llm.messages import Usage
-from hi.llm.provider import ReasoningDelta, RetryScheduled, TextDelta
+from hi.llm.messages import NO_USAGE
+from hi.llm.provider import Notice, ReasoningDelta, RetryScheduled, TextDelta
 from hi.ui.screen import Screen, Tone
 from hi.workspace.checks import CheckResult, Outcome, StageEnded, StageStarted
 from hi.workspace.runners import digest
@@ -31,14 +31,14 @@ class OneShotView:
         self._quiet = quiet
         self._streams = out.is_terminal and not quiet
         self._context: int | None = None
-        self._total = Usage()
-        self._last = Usage()
+        self._total = NO_USAGE
+        self._last = NO_USAGE
         self._last_text = ""
         self._is_thinking = False
 
     def show(self, event: Event) -> None:
-        if isinstance(event, events.Notice) and event.is_warning:
-            self._line(f"hi: {event.text}", "yellow")
+        if warning := events.warning_in(event):
+            self._line(f"hi: {warning}", "yellow")
         elif not self._quiet:
             self._show_progress(event)
 
@@ -55,10 +55,11 @@ class OneShotView:
         total = self._total
         if total.total and not self._quiet:
             cached = f" ({total.cached:,} cached)" if total.cached else ""
+            cost = f" · {events.dollars(total.cost)}" if total.cost else ""
             window = f"/{_thousands(self._context)}" if self._context else ""
             self._line(
                 f"[{total.input:,} in{cached} · {total.output:,} out · {total.total:,} total"
-                f" · {_thousands(self._last.total)}{window} ctx]",
+                f" · {_thousands(self._last.total)}{window} ctx{cost}]",
                 "dim",
             )
 
@@ -67,7 +68,7 @@ class OneShotView:
 
     def _show_progress(self, event: Event) -> None:
         match event:
-            case events.TurnStarted(style, context):
+            case events.TurnStarted(_, style, _, context):
                 self._context = context
                 if style == StyleName.LEAN:
                     self._line("lean style: whole files, no tools", "dim")
@@ -99,7 +100,7 @@ class OneShotView:
                 self._begin_action("check", command)
             case StageEnded(check, seconds):
                 self._end_stage(check, seconds)
-            case events.Notice(text):
+            case Notice(text):
                 self._line(text, "dim")
 
     def _begin_action(self, name: str, subject: str) -> None:

@@ -1,4 +1,5 @@
-"""An output stream on which no text can act as a command, and which may close at any time."""
+"""An output stream on which no text can act as a command, no key shows, and nothing breaks if it
+closes."""
 
 import io
 import os
@@ -6,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal, TextIO
 
+from hi.config.keys import Keys
 from hi.errors import HiError
 
 Tone = Literal["plain", "bold", "dim", "green", "red", "yellow"]
@@ -20,8 +22,9 @@ def inert(text: str) -> str:
 
 
 class Screen:
-    def __init__(self, stream: TextIO, env: Mapping[str, str]) -> None:
+    def __init__(self, stream: TextIO, env: Mapping[str, str], keys: Keys) -> None:
         self._stream = stream
+        self._keys = keys
         self.is_terminal = stream.isatty()
         self._at_line_start = True
         self._styles = None
@@ -56,10 +59,14 @@ class Screen:
         if not self._at_line_start:
             self.show("\n")
 
+    def note_line_ended(self) -> None:
+        """The user has pressed Enter."""
+        self._at_line_start = True
+
     def write_exactly(self, text: str) -> None:
         """For data that is bound for a file or another program."""
         try:
-            self._stream.write(text)
+            self._stream.write(self._keys.hide(text))
             self._stream.flush()
         except OSError as error:
             # Send the rest nowhere, or Python tries the buffer again at exit, and complains.

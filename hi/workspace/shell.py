@@ -17,7 +17,6 @@ from pathlib import Path
 
 import trio
 
-from hi.config.model import without_keys
 from hi.errors import HiError
 from hi.workspace.output import HeadAndTail
 
@@ -30,7 +29,7 @@ _UNATTENDED = {
     "GIT_PAGER": "cat",
     "GIT_TERMINAL_PROMPT": "0",
 }
-_TAG_VARIABLE = "HI_JOB"
+TAG_VARIABLE = "HI_JOB"
 # Time between SIGTERM and SIGKILL, for a command to remove its lock files.
 _GRACE_SECONDS = 0.5
 # The most that a pipe can hold, so one read empties it.
@@ -48,7 +47,7 @@ class Finished:
 class Shell:
     def __init__(self, root: Path, env: Mapping[str, str], nursery: trio.Nursery, tag: str) -> None:
         self._root = root
-        self._env = without_keys(env) | _UNATTENDED
+        self._env = {**env, **_UNATTENDED}
         self._nursery = nursery
         self._tags = (f"{tag}{number}." for number in itertools.count())
         self._program = self.which("bash") or "/bin/sh"
@@ -86,7 +85,7 @@ class Shell:
                 stdout=writer,
                 stderr=writer,
                 cwd=self._root,
-                env=self._env | {_TAG_VARIABLE: tag},
+                env=self._env | {TAG_VARIABLE: tag},
                 start_new_session=True,
             )
         except BaseException as error:
@@ -171,7 +170,7 @@ class _Job:
 
 
 def _kill_tagged(tag_prefix: str) -> None:
-    entry = f"\0{_TAG_VARIABLE}={tag_prefix}".encode()
+    entry = f"\0{TAG_VARIABLE}={tag_prefix}".encode()
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if entry in b"\0" + (process / "environ").read_bytes():

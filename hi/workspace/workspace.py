@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from hi.config.keys import Keys
 from hi.workspace.files import FileError
 from hi.workspace.shell import Shell, open_shell
 
@@ -16,6 +17,7 @@ class Workspace:
     root: Path
     temp: Path
     shell: Shell
+    keys: Keys
 
     def resolve(self, name: str) -> Path:
         """The real file that `name` leads to, links followed. It need not exist."""
@@ -32,9 +34,11 @@ class Workspace:
 
 
 @asynccontextmanager
-async def open_workspace(root: Path, env: Mapping[str, str]) -> AsyncIterator[Workspace]:
+async def open_workspace(
+    root: Path, env: Mapping[str, str], keys: Keys
+) -> AsyncIterator[Workspace]:
     """On leaving, however that comes about, every process started in the workspace is ended."""
     root = root.resolve()
     temp = Path(env.get("TMPDIR") or tempfile.gettempdir()).resolve()
-    async with open_shell(root, env) as shell:
-        yield Workspace(root, temp, shell)
+    async with open_shell(root, keys.scrub(env)) as shell:
+        yield Workspace(root, temp, shell, keys)

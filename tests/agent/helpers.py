@@ -1,7 +1,9 @@
+import json
 import shutil
 import subprocess
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -49,3 +51,37 @@ def is_running(pid):
 
 def has_ended(pid):
     return eventually(lambda: not is_running(pid))
+
+
+@dataclass
+class Hi:
+    """The real command, in the project's folder, pointed at the scripted server."""
+
+    project: Path
+    env: dict
+    report_path: Path
+
+    def start(self, *args, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = [BIN / "hi", "--report", self.report_path, *args]
+        return subprocess.Popen(
+            command, cwd=self.project, env=self.env, encoding="utf-8", **pipes | options
+        )
+
+    def __call__(self, *args, piped="", **options):
+        with self.start(*args, stdin=subprocess.PIPE, **options) as process:
+            out, err = process.communicate(piped, timeout=120)
+        assert "Traceback (most recent call last)" not in (err or "")
+        return subprocess.CompletedProcess(args, process.returncode, out, err)
+
+    @property
+    def report(self):
+        return json.loads(self.report_path.read_text())
+
+
+def the_error(done, status):
+    """The only line on stderr."""
+    assert (done.returncode, done.stdout) == (status, "")
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("hi: error: ")
+    return line

@@ -18,6 +18,7 @@ class Response:
     pieces: list[bytes]
     status: int = 200
     content_type: str = "text/event-stream"
+    headers: dict = field(default_factory=dict)
 
 
 def chunk(finish=None, **delta):
@@ -123,6 +124,8 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.send_response(response.status)
             self.send_header("Content-Type", response.content_type)
+            for name, value in response.headers.items():
+                self.send_header(name, value)
             self.end_headers()
             for piece in response.pieces:
                 self.wfile.write(piece)

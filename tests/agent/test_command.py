@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 
 from hi import __version__
-from tests.agent.helpers import BROKEN, FIXED, TEST, fenced, fill, has_ended, pid_in
+from tests.agent.helpers import BROKEN, FIXED, TEST, fenced, fill, has_ended, pid_in, the_error
 from tests.agent.server import call, chunk, ending, fragment, refuse, say, stream
 
 
@@ -27,14 +27,6 @@ def on_terminal(hi, *args):
                 shown += data
     os.close(ours)
     return shown.decode()
-
-
-def the_error(done, status):
-    """The only line on stderr."""
-    assert (done.returncode, done.stdout) == (status, "")
-    (line,) = done.stderr.splitlines()
-    assert line.startswith("hi: error: ")
-    return line
 
 
 def test_a_failed_check_is_fed_back_until_it_passes(hi, server, project):
@@ -63,8 +55,12 @@ def test_a_failed_check_is_fed_back_until_it_passes(hi, server, project):
     assert hi.report == {
         "version": 1,
         "hi_version": __version__,
+        "provider": "openai",
         "model": "m",
         "style": "tools",
+        "tool_mode_effective": "auto",
+        "fallbacks_used": [],
+        "compat_fallbacks_used": [],
         "exit_status": 0,
         "error": None,
         "provider_error_kind": None,
@@ -74,8 +70,10 @@ def test_a_failed_check_is_fed_back_until_it_passes(hi, server, project):
         "rounds": 1,
         "input_tokens": 400,
         "cached_tokens": 160,
+        "cache_write_tokens": 0,
         "output_tokens": 40,
         "total_tokens": 440,
+        "cost": None,
     }
 
 
@@ -174,7 +172,7 @@ def test_a_dead_endpoint_is_one_line_and_loopback_takes_no_proxy(hi, server):
         (["--verify", " ", "go"], "", "empty command"),
         (["--auto-verify", "go"], "", "--auto-verify found no"),
         (["--max-steps", "0", "go"], "", "--max-steps"),
-        (["--base-url", "localhost:8080", "go"], "", "base URL must"),
+        (["--base-url", "localhost:8080", "go"], "", "--base-url must"),
         (["--report", ".", "go"], "", "cannot write the report"),
         (["go"], "x" * (1 << 21), "over 1 MiB"),
         (["go"], "\0\1", "binary"),

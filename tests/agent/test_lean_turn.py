@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from hi.agent.events import Notice
 from hi.errors import HiError, UsageError
+from hi.llm.provider import Notice
 from hi.workspace.checks import Outcome, StageStarted
 from tests.agent.helpers import BROKEN, FIXED, TEST, fenced, fill, needs
 from tests.agent.server import refuse, say

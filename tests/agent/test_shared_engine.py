@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 import trio
 
-from hi.config.model import LocalModel
+from hi.config.model import Model
 from hi.config.paths import runtime_dir
+from hi.config.schema import Config
 from hi.errors import HiError
 from hi.llm.connect import open_provider
 from hi.llm.engine import Engine, running_engines, stop_engine
@@ -77,8 +78,8 @@ async def test_a_changed_file_gets_an_engine_of_its_own(model, env):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 async def test_an_engine_that_is_gone_is_started_again_unnoticed(model, env, events, number):
-    async with open_provider(LocalModel(str(model)), env, hi_local=FAKE) as provider:
-        assert await provider.describe() == ModelInfo(135_000_000, 2048, False)
+    async with open_provider(Model(str(model)), Config(), env, hi_local=FAKE) as provider:
+        assert await provider.describe() == ModelInfo(str(model), 135_000_000, 2048, False)
         os.kill(starts(model)[0], number)
         assert has_ended(starts(model)[0])
         reply = await provider.complete(REQUEST, events.append)

@@ -4,6 +4,7 @@ import tracemalloc
 import pytest
 import trio
 
+from hi.config.keys import Keys
 from hi.workspace.workspace import open_workspace
 from tests.agent.helpers import has_ended, is_running, needs, pid_in
 
@@ -25,7 +26,7 @@ async def test_output_keeps_its_order_and_the_status_is_reported(use):
 async def test_a_background_process_delays_nothing_and_ends_with_the_workspace(
     project, env, watcher
 ):
-    async with open_workspace(project, env) as workspace:
+    async with open_workspace(project, env, Keys()) as workspace:
         finished = await workspace.shell.run(f"{watcher} & echo up", timeout=60, keep=100)
         assert (finished.status, finished.output) == (0, "up\n")
         assert is_running(pid := pid_in(project / "pid"))
@@ -77,7 +78,7 @@ async def test_a_grandchild_that_ignores_sigterm_dies_too(workspace, project, co
     ],
 )
 async def test_a_command_that_wants_a_person_fails_at_once(project, env, command):
-    async with open_workspace(project, env | {"EDITOR": "sleep 600 #"}) as workspace:
+    async with open_workspace(project, env | {"EDITOR": "sleep 600 #"}, Keys()) as workspace:
         finished = await workspace.shell.run(command, timeout=20, keep=1000)
     assert finished.status == 1
 
@@ -85,10 +86,12 @@ async def test_a_command_that_wants_a_person_fails_at_once(project, env, command
 async def test_commands_get_the_users_environment_without_keys(project):
     env = {"PATH": "/usr/bin:/bin", "VIRTUAL_ENV": "/theirs"}
     keys = dict.fromkeys(["HI_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY"], "secret")
-    async with open_workspace(project, env | keys) as workspace:
+    async with open_workspace(
+        project, env | keys | {"OWN": "sk-own-key-1"}, Keys(["sk-own-key-1"])
+    ) as workspace:
         output = (await workspace.shell.run("env", timeout=20, keep=10_000)).output
     assert {"PATH=/usr/bin:/bin", "VIRTUAL_ENV=/theirs"} <= set(output.splitlines())
-    assert "secret" not in output and "PYTHON" not in output
+    assert "secret" not in output and "OWN" not in output and "PYTHON" not in output
 
 
 async def test_a_command_that_cannot_be_started_is_an_error_for_the_model(use):

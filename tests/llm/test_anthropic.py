@@ -142,3 +142,21 @@ async def test_a_reply_stopped_for_another_reason_is_cut(service, reason):
 async def test_the_list_of_models_gives_their_windows(service):
     async with connect(service) as client:
         assert [each.context for each in await client.provider.list_models()] == [WINDOW]
+
+
+async def test_a_legacy_thinker_thinks_again_after_another_models_calls(start):
+    service = start(Anthropic, thinking=("enabled", "disabled"))
+    service.will("ok", "ok")
+    async with connect(service, effort=Effort.HIGH, legacy_thinking=True) as client:
+        reply = await client.ask(HELLO, *FOREIGN_STEP)
+        await client.ask(HELLO, *FOREIGN_STEP, *answered(reply)[1:])
+    assert service.last.body.get("thinking", {}).get("type") == "enabled"
+
+
+async def test_a_limit_below_the_least_budget_is_named_and_costs_no_request(start):
+    service = start(Anthropic)
+    async with connect(
+        service, effort=Effort.HIGH, legacy_thinking=True, max_tokens=1024
+    ) as client:
+        assert "max_tokens over 1024" in str(await client.fail())
+    assert not service.requests

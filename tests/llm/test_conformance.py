@@ -392,7 +392,6 @@ async def test_a_refusal_has_its_kind_and_the_services_words(service, trouble, k
     assert service.troubles[trouble][1][:30] in str(error)
 
 
-@served_by(Chat, Responses, Anthropic, Ollama)
 async def test_spent_credit_is_not_waited_for(service):
     service.will(Trouble.SPENT)
     async with connect(service, retries=True) as client:
@@ -480,3 +479,14 @@ async def test_a_wrong_key_fails_the_list_but_not_the_description(service):
         with pytest.raises(ProviderError) as caught:
             await client.provider.list_models()
     assert caught.value.kind is ErrorKind.AUTH
+
+
+async def test_a_namesake_on_another_port_gets_no_reasoning(start):
+    first, second = start(DeepSeek), start(Chat)
+    first.will(Say(Thought("Hmm."), Call("read", {})))
+    second.will("ok")
+    async with connect(first) as client:
+        history = answered(await client.ask())
+    async with connect(second) as client:
+        await client.ask(*history)
+    assert "Hmm." not in str(second.last.body)

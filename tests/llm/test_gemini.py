@@ -151,3 +151,9 @@ async def test_a_days_quota_is_not_waited_for_whatever_the_stated_delay(service)
 async def test_the_list_of_models_gives_their_windows(service):
     async with connect(service) as client:
         assert [each.context for each in await client.provider.list_models()] == [WINDOW]
+
+
+async def test_a_nullable_enum_stays_nullable(start):
+    schema = {"type": ["string", "null"], "enum": ["a", None]}
+    parameters = await declared(start(Gemini), {"type": "object", "properties": {"x": schema}})
+    assert parameters["properties"]["x"] == {"type": "string", "enum": ["a"], "nullable": True}

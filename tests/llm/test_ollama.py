@@ -78,3 +78,12 @@ async def test_a_model_is_described_from_what_the_server_shows(service):
     async with connect(service) as client:
         info = await client.provider.describe()
     assert info == ModelInfo(service.model, 8190735360, WINDOW, tools=False)
+
+
+async def test_a_window_that_had_to_grow_stays_grown(start):
+    service = start(Ollama, characters_per_token=1)
+    service.will("ok", "ok")
+    async with connect(service) as client:
+        await client.ask(prompt(service, 40000))
+        await client.ask(prompt(service, 40000))
+    assert [each.body["options"]["num_ctx"] for each in service.requests] == [32768, 65536, 65536]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from hi.agent.lean.attachments import Attachment
-from hi.agent.style import Task
+from hi.agent.task import Task
 
 FAILURE_BYTES = 1200
 
@@ -65,6 +65,7 @@ def _material(task: Task, files: Sequence[Attachment], editable_form: str) -> li
         for file in sorted(files, key=lambda file: not file.is_editable)
         if file.data is not None
     ]
+    shown += [_FILE.format(name=file.name, fenced=_fenced(file.text)) for file in task.files]
     return [*shown, task.piped and _PIPED.format(fenced=_fenced(task.piped))]
 
 

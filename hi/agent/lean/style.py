@@ -7,7 +7,8 @@ starting afresh with some randomness. Only a try that succeeds is kept.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hi.agent.events import Emit, Notice
+from hi.agent.context import CHARS_PER_TOKEN
+from hi.agent.events import Emit
 from hi.agent.lean import clues, prompt
 from hi.agent.lean.attachments import REPLY_GROWTH, Attachment, Finder
 from hi.agent.lean.clues import Intent
@@ -15,9 +16,11 @@ from hi.agent.lean.originals import Originals
 from hi.agent.lean.replies import new_versions
 from hi.agent.lean.versions import UnusableReply
 from hi.agent.loop import Stop
-from hi.agent.style import StyleName, Task
+from hi.agent.style import StyleName
+from hi.agent.task import Task
 from hi.errors import HiError, UsageError
 from hi.llm.messages import Message, Reply, Request, ToolCall, ToolResult
+from hi.llm.provider import Notice
 from hi.tools.builtin import WRITE
 from hi.workspace.checks import CheckResult, Outcome
 from hi.workspace.listing import project_files
@@ -27,8 +30,6 @@ from hi.workspace.workspace import Workspace
 _ASSUMED_CONTEXT = 8192
 # Small models claim far longer windows than they can make use of.
 _LARGEST_CONTEXT = 16_384
-# On the low side for code, so that estimates err towards fitting.
-_CHARS_PER_TOKEN = 3
 # Room in a reply for what is not the file, and in a prompt for hi's own words.
 _PROSE_TOKENS = 400
 _LEAST_REPLY_TOKENS = 1024
@@ -43,12 +44,19 @@ class LeanStyle:
     default_verify_timeout = 120.0
 
     def __init__(
-        self, workspace: Workspace, context: int | None, check_command: str, emit: Emit
+        self,
+        workspace: Workspace,
+        context: int | None,
+        check_command: str,
+        emit: Emit,
+        *,
+        may_write: bool,
     ) -> None:
         self._workspace = workspace
         self._context = min(context or _ASSUMED_CONTEXT, _LARGEST_CONTEXT)
         self._check_command = check_command
         self._emit = emit
+        self._may_write = may_write
         self._task = Task("")
         self._files: list[Attachment] = []
         self._originals = Originals(workspace.root, ())
@@ -66,9 +74,12 @@ class LeanStyle:
         # Whatever its words, a task with a failing check is done only when the check passes.
         intent = clues.intent_of(task.text, has_check=check is not None)
         intent = Intent.CHANGE if self._failure else intent
+        intent = intent if self._may_write else Intent.ASK
         self._files = await self._choose_files(task, intent, check)
         self._originals = Originals(self._workspace.root, self._files)
-        self._task = task
+        shown = {self._workspace.resolve(file.name) for file in self._files}
+        others = [file for file in task.files if self._workspace.resolve(file.name) not in shown]
+        self._task = task = replace(task, files=tuple(others))
         if self._editable:
             self._task = replace(task, piped=self._fitted(task.piped))
         elif (check and intent is not Intent.ASK) or (self._files and intent is Intent.CHANGE):
@@ -90,16 +101,18 @@ class LeanStyle:
     def request(self) -> Request:
         temperature = prompt.temperature(self._tries)
         if not self._editable:
-            question = Message.user(prompt.answer_prompt(self._task, self._files))
+            question = Message.user(
+                prompt.answer_prompt(self._task, self._files), *self._task.images
+            )
             return Request(prompt.ANSWER_SYSTEM, (question,), temperature=temperature)
         text = prompt.change_prompt(self._task, self._files, self._failure, self._tries)
         # A bound, because a small model that starts to repeat itself goes on to the window's end.
-        size = sum(len(file.text) for file in self._editable) * REPLY_GROWTH / _CHARS_PER_TOKEN
+        size = sum(len(file.text) for file in self._editable) * REPLY_GROWTH / CHARS_PER_TOKEN
         wanted = max(int(size) + _PROSE_TOKENS, _LEAST_REPLY_TOKENS)
-        room = self._context - len(text) // _CHARS_PER_TOKEN
+        room = self._context - len(text) // CHARS_PER_TOKEN
         return Request(
             prompt.CHANGE_SYSTEM,
-            (Message.user(text),),
+            (Message.user(text, *self._task.images),),
             temperature=temperature,
             max_tokens=max(min(wanted, room), _PROSE_TOKENS),
         )
@@ -136,6 +149,9 @@ class LeanStyle:
         self._note_failure(check)
         self._tries += 1
 
+    def make_room(self, window: int | None) -> bool:
+        return False  # the prompt holds nothing that could be spared
+
     def end(self, *, succeeded: bool) -> str:
         changed = ", ".join(self._originals.changed)
         if changed and succeeded:
@@ -160,7 +176,7 @@ class LeanStyle:
             return []
 
         fixed_tokens = _PROSE_TOKENS + min(_LEAST_REPLY_TOKENS, self._context // 4)
-        budget = (self._context - fixed_tokens) * _CHARS_PER_TOKEN
+        budget = (self._context - fixed_tokens) * CHARS_PER_TOKEN
         budget -= len(task.text) + prompt.FAILURE_BYTES * bool(check)
         budget -= min(len(task.piped), self._piped_room)
         finder = Finder(self._workspace, await project_files(self._workspace), self._check_command)
@@ -168,7 +184,7 @@ class LeanStyle:
 
     @property
     def _piped_room(self) -> int:
-        return self._context // 4 * _CHARS_PER_TOKEN
+        return self._context // 4 * CHARS_PER_TOKEN
 
     def _fitted(self, piped: str) -> str:
         """Input that is too long is most likely a log, of which the two ends say the most."""

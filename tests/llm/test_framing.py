@@ -3,14 +3,14 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hi.llm.sse import SseParser
+from hi.llm.framing import Lines, ServerSentEvents
 
 characters = st.characters(codec="utf-8", exclude_characters="\r\n")
 lines = st.text(characters | st.sampled_from("雪🙂\u2028\u2029\x85\x0b\x0c\x1c: "), max_size=12)
 
 
-def parse(*chunks):
-    parser = SseParser()
+def parse(*chunks, framing=ServerSentEvents):
+    parser = framing()
     return [event for chunk in chunks for event in parser.feed(chunk)] + parser.close()
 
 
@@ -40,3 +40,7 @@ def test_the_space_after_the_colon_is_optional():
 def test_the_last_event_needs_a_whole_line_but_no_blank_one():
     assert parse(b"data: whole\n") == ["whole"]
     assert parse(b"data: cut sho") == []
+
+
+def test_lines_of_json_need_no_final_line_break():
+    assert parse(b'{"a"', b':1}\r\n\n{"b":2}', framing=Lines) == ['{"a":1}', '{"b":2}']

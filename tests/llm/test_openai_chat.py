@@ -5,11 +5,12 @@ import socket
 
 import pytest
 
+from hi.config.model import Model
+from hi.config.schema import Config, RetrySettings
+from hi.llm.connect import open_provider
 from hi.llm.errors import ErrorKind, ProviderError, Unreachable
-from hi.llm.http import Http
 from hi.llm.messages import Message, Reasoning, Request, Text, Usage
-from hi.llm.openai import OpenAIChat
-from hi.llm.provider import ModelInfo, TextDelta
+from hi.llm.provider import ModelInfo, Notice, TextDelta
 from tests.agent.server import Response, as_json, chunk, ending, refuse, say, stream
 from tests.agent.server import fragment as part
 
@@ -20,8 +21,9 @@ A, B = '{"path": "a"}', '{"path": "b"}'
 
 @pytest.fixture
 async def chat(server):
-    async with Http.to_url(server.url, KEY, {}) as http:
-        yield OpenAIChat(http, "m", ask_model_list=True)
+    config = Config(retry=RetrySettings(enabled=False))
+    async with open_provider(Model("m", server.url, api_key=KEY), config, {}) as provider:
+        yield provider
 
 
 @pytest.fixture
@@ -39,7 +41,7 @@ async def test_text_reasoning_and_usage_are_read(ask, server, events):
             chunk(reasoning_content="hm"), chunk(content="a"), chunk(content="b"), *ending("stop")
         )
     )
-    assert reply.message.parts == (Reasoning("hm"), Text("ab"))
+    assert reply.message.parts == (Reasoning("hm", {"field": "reasoning_content"}), Text("ab"))
     assert events[1:] == [TextDelta("a"), TextDelta("b")]
     assert reply.usage == Usage(input=100, output=10, cached=40)
     assert server.headers[0]["Authorization"] == f"Bearer {KEY}"
@@ -152,13 +154,16 @@ async def test_a_stream_that_breaks_off_is_a_failure_worth_retrying(ask, rest):
 @pytest.mark.parametrize(
     ("response", "kind", "words"),
     [
-        (refuse(401, f"bad key {KEY}"), ErrorKind.AUTH, "bad key [key]"),
+        (refuse(401, f"bad key {KEY}"), ErrorKind.AUTH, "bad key [hidden key]"),
         (refuse(429, "slow\ndown"), ErrorKind.RATE_LIMIT, "slow down"),
         (refuse(400, "no", code="context_length_exceeded"), ErrorKind.OVERFLOW, "400: no"),
         (refuse(400, "tools are not supported"), ErrorKind.UNSUPPORTED, "tools are not"),
         (Response([b"Bad Gateway"], 502, "text/plain"), ErrorKind.SERVER, "Bad Gateway"),
         (Response([b"<html>"], 200, "text/html"), ErrorKind.UNSUPPORTED, "base URL"),
         (as_json({"error": "no such route"}), ErrorKind.UNSUPPORTED, "no such route"),
+        (as_json({"hello": "world"}), ErrorKind.UNSUPPORTED, "base URL"),
+        (Response([], 307, headers={"Location": "/else"}), ErrorKind.UNSUPPORTED, "to /else"),
+        (refuse(400, "failed", metadata={"raw": "why"}), ErrorKind.UNSUPPORTED, "failed: why"),
     ],
 )
 async def test_a_refusal_has_a_kind_and_the_servers_words(ask, response, kind, words):
@@ -172,9 +177,11 @@ async def test_a_dead_endpoint_is_named_without_its_password():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
-        async with Http.to_url(f"http://me:hunter2@{address}/v1", None, {}) as http:
+        async with open_provider(
+            Model("m", f"http://me:hunter2@{address}/v1"), Config(), {}
+        ) as chat:
             with pytest.raises(Unreachable, match=f"reach {address}: Connection refused"):
-                await OpenAIChat(http, "m", ask_model_list=False).complete(REQUEST, print)
+                await chat.complete(REQUEST, print)
 
 
 @pytest.mark.parametrize(
@@ -182,16 +189,62 @@ async def test_a_dead_endpoint_is_named_without_its_password():
     [
         (
             {"data": [{"id": "x", "meta": {"n_params": 5, "tools": False}}]},
-            ModelInfo(5, None, False),
+            ModelInfo("m", 5, None, False),
         ),
-        ({"data": [{"id": "x"}, {"id": "m", "meta": {"n_ctx": 9}}]}, ModelInfo(context=9)),
-        ({"data": [{"id": "x", "meta": {"n_params": 5}}, {"id": "y"}]}, ModelInfo()),
-        ({"data": [{"id": "m", "meta": {"n_params": "many"}}]}, ModelInfo()),
-        ({"data": None}, ModelInfo()),
-        ([], ModelInfo()),
-        (None, ModelInfo()),
+        ({"data": [{"id": "x"}, {"id": "m", "meta": {"n_ctx": 9}}]}, ModelInfo("m", context=9)),
+        ({"data": [{"id": "x", "meta": {"n_params": 5}}, {"id": "y"}]}, ModelInfo("m")),
+        ({"data": [{"id": "m", "meta": {"n_params": "many"}}]}, ModelInfo("m")),
+        ({"data": [{"id": "m", "max_model_len": 7}]}, ModelInfo("m", context=7)),
+        ({"data": None}, ModelInfo("m")),
+        ([], ModelInfo("m")),
+        (None, ModelInfo("m")),
     ],
 )
 async def test_the_model_list_is_read_for_what_it_states(chat, server, page, info):
     server.pages["/v1/models"] = page
     assert await chat.describe() == info
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+async def test_reasoning_in_tags_is_no_part_of_the_answer_and_goes_back(ask, chat, server, size):
+    text = "<think>is 1 < 2?</think>Yes, <think> and all."
+    reply = await ask(say(*(text[at : at + size] for at in range(0, len(text), size))))
+    assert reply.message.text == "Yes, <think> and all."
+    server.will(say("ok"))
+    await chat.complete(Request("", (*REQUEST.messages, reply.message, Message.user("?"))), print)
+    assert server.requests[-1]["messages"][1]["content"] == text
+
+
+@pytest.mark.parametrize("text", ["<", "<thin", " <b>bold</b>", "\n"])
+async def test_text_that_only_begins_like_a_tag_is_kept(ask, text):
+    assert (await ask(say(*text))).message.parts == (Text(text),)
+
+
+async def test_a_server_that_does_not_stream_is_understood(ask):
+    message = {"role": "assistant", "content": "Whole."}
+    reply = await ask(as_json({"choices": [{"message": message, "finish_reason": "stop"}]}))
+    assert reply.message.text == "Whole."
+
+
+@pytest.mark.parametrize(
+    ("usage", "expected"),
+    [
+        ({"cost": 0.5}, Usage(cost=0.5)),
+        (
+            {"cost": 1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}},
+            Usage(cost=3),
+        ),
+        ({"cost": "free", "prompt_tokens": None}, Usage()),
+        ({"prompt_tokens": 9, "prompt_cache_hit_tokens": 4}, Usage(9, cached=4)),
+        ({"prompt_tokens": 9, "completion_tokens": 1, "total_tokens": 30}, Usage(9, 21)),
+    ],
+)
+async def test_usage_is_read_in_each_servers_terms(ask, usage, expected):
+    assert (await ask(stream(chunk("stop"), {"choices": [], "usage": usage}))).usage == expected
+
+
+@pytest.mark.parametrize(("counted", "is_cut"), [(4096, True), (9000, False), (0, False)])
+async def test_a_prompt_that_the_server_cut_is_noticed(chat, server, events, counted, is_cut):
+    server.will(stream(chunk("stop"), {"choices": [], "usage": {"prompt_tokens": counted}}))
+    await chat.complete(Request("", (Message.user("some word " * 4500),)), events.append)
+    assert any(isinstance(e, Notice) and "raise its context" in e.text for e in events) == is_cut

@@ -1,0 +1,42 @@
+"""Turns on the logs that HI_LOG and HI_DEBUG_STREAM ask for. They go to stderr, keys hidden."""
+
+import logging
+from collections.abc import Mapping
+
+from hi.errors import UsageError
+from hi.ui.screen import Screen
+
+_LEVELS = {
+    "off": logging.CRITICAL + 1,
+    "error": logging.ERROR,
+    "warn": logging.WARNING,
+    "warning": logging.WARNING,
+    "info": logging.INFO,
+    "debug": logging.DEBUG,
+    "trace": logging.DEBUG,
+}
+
+
+class _ToScreen(logging.Handler):
+    def __init__(self, screen: Screen) -> None:
+        super().__init__()
+        self._screen = screen
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._screen.line(f"[{record.name}] {record.getMessage()}", "dim")
+
+
+def start_logging(env: Mapping[str, str], screen: Screen) -> None:
+    """HI_LOG is a list of `LEVEL` or `MODULE=LEVEL`, as in `info,hi.llm=debug`."""
+    logging.getLogger("hi").addHandler(_ToScreen(screen))
+    is_raw_wanted = env.get("HI_DEBUG_STREAM", "").strip().lower() not in ("", "0", "false", "off")
+    logging.getLogger("hi.stream").setLevel(logging.DEBUG if is_raw_wanted else logging.INFO)
+    for entry in env.get("HI_LOG", "").lower().replace("::", ".").replace(",", " ").split():
+        module, _, level = entry.rpartition("=")
+        if level not in _LEVELS:
+            raise UsageError(
+                "HI_LOG must be like `info` or `hi.llm=debug`, with error, warn, info or debug"
+            )
+        # Never another library's logger: httpx's would show whole URLs.
+        name = module if module.partition(".")[0] == "hi" else f"hi.{module}".rstrip(".")
+        logging.getLogger(name).setLevel(_LEVELS[level])

@@ -1,0 +1,141 @@
+"""All that a config file may hold. `validation` reads these declarations, so they are the rules.
+
+The TypedDicts are layers, of which a run uses few: `choice` lays them over each other. They may
+hold an `Unset` in place of any value, which is an error only if that value comes to be used.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated, TypedDict
+
+from hi.config.model import Compat, Effort, Prices, Wire
+from hi.config.validation import Between, Command, Name, Url
+
+FORMAT_VERSION = 1
+
+Count = Annotated[int, Between(0)]
+Positive = Annotated[int, Between(1)]
+Amount = Annotated[float, Between(0)]
+
+
+class ToolMode(StrEnum):
+    AUTO = "auto"
+    REQUIRED = "required"
+    CHAT_ONLY = "chat-only"
+    READ_ONLY = "read-only"
+
+    @property
+    def may_write(self) -> bool:
+        return self in (ToolMode.AUTO, ToolMode.REQUIRED)
+
+
+class Endpoint(TypedDict, total=False):
+    protocol: Wire
+    base_url: Url
+    api_key: str
+    api_key_env: str
+    models: tuple[str, ...]
+    effort: Effort
+    legacy_thinking: bool
+    max_tokens: Positive
+    context_window: Positive
+    prompt_cache: bool
+    compat: Compat
+
+
+class Profile(Endpoint, total=False):
+    provider: Name
+    model: str
+    fallback: tuple[str, ...]
+    skeptic_model: str
+
+
+class McpServer(TypedDict, total=False):
+    command: str
+    args: tuple[str, ...]
+    env: Mapping[str, str]
+    url: Url
+    headers: Mapping[str, str]
+    respawn: bool
+
+
+@dataclass(frozen=True)
+class ProxySettings:
+    url: str | None = field(default=None, repr=False)
+    """None leaves it to the environment, and "" means no proxy."""
+    no_proxy: tuple[str, ...] = ()
+    ca_file: str | None = None
+    connect_timeout_secs: Amount = 30
+    read_timeout_secs: Amount = 0
+    """No limit, since a model that reasons, or reads on a CPU, can be silent for very long."""
+
+
+@dataclass(frozen=True)
+class RetrySettings:
+    enabled: bool = True
+    max_retries: Count = 5
+    max_turn_retries: Count = 50
+    base_delay_ms: Count = 1000
+    max_delay_ms: Count = 60_000
+    jitter: bool = True
+    respect_retry_after: bool = True
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    max_turns: Positive = 200
+    max_cost: Amount | None = None
+    tool_mode: ToolMode = ToolMode.AUTO
+    budget_tokens: Positive | None = None
+    parallel_tools: bool = True
+
+
+@dataclass(frozen=True)
+class VerifySettings:
+    command: Command | None = None
+    auto: bool = False
+    max_rounds: Count | None = None
+    timeout_secs: Positive | None = None
+
+
+@dataclass(frozen=True)
+class CompactionSettings:
+    dedup: bool = True
+    purge_errors_after: Count = 4
+    nudge_threshold: Annotated[float, Between(0, 1)] = 0.7
+    compress_tool: bool = True
+
+
+@dataclass(frozen=True)
+class PermissionSettings:
+    allow: tuple[Command, ...] = ()
+    deny: tuple[Command, ...] = ()
+    ask: tuple[Command, ...] = ()
+
+
+@dataclass(frozen=True)
+class ToolSettings:
+    bash_filter: Command | None = None
+    shell: str | None = None
+    timeout_secs: Count = 120
+    pass_env: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Config:
+    version: Positive = FORMAT_VERSION
+    default_profile: Name | None = None
+    quiet_startup: bool = False
+    default: Profile = field(default_factory=Profile)
+    provider: Mapping[Name, Endpoint] = field(default_factory=dict)
+    profiles: Mapping[Name, Profile] = field(default_factory=dict)
+    prices: Mapping[Name, Prices] = field(default_factory=dict)
+    proxy: ProxySettings = field(default_factory=ProxySettings)
+    retry: RetrySettings = field(default_factory=RetrySettings)
+    agent: AgentSettings = field(default_factory=AgentSettings)
+    verify: VerifySettings = field(default_factory=VerifySettings)
+    compaction: CompactionSettings = field(default_factory=CompactionSettings)
+    permission: PermissionSettings = field(default_factory=PermissionSettings)
+    tools: ToolSettings = field(default_factory=ToolSettings)
+    mcp: Mapping[str, McpServer] = field(default_factory=dict)

@@ -1,0 +1,198 @@
+"""What all adapters share: the exchange itself, and the ways to simplify a refused request.
+
+An adapter never changes. It answers a refusal with other adapters, which `compat` tries in turn.
+"""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol, Self
+from urllib.parse import urlencode, urlsplit
+
+from hi.config.model import Effort, Model
+from hi.llm import history
+from hi.llm.errors import ErrorKind, ProviderError
+from hi.llm.http import Headers, Http
+from hi.llm.messages import Reply, Request
+from hi.llm.provider import ModelInfo, StreamSink
+
+Body = dict[str, Any]
+
+# Lists run to a few hundred models. This only ends a server's cursor that never does.
+MOST_PAGES = 50
+
+# Every model that reasons takes `low` and `high`, so a refused level moves towards one of them.
+_NEXT_BEST = {
+    Effort.OFF: (Effort.MINIMAL, Effort.LOW),
+    Effort.MINIMAL: (Effort.LOW,),
+    Effort.MEDIUM: (Effort.HIGH,),
+    Effort.XHIGH: (Effort.HIGH,),
+    Effort.MAX: (Effort.XHIGH, Effort.HIGH),
+}
+_ABOUT_EFFORT = re.compile(r"effort|think|reasoning|supported values")
+_LAST_LIMITS = ("max_completion_tokens", "max_output_tokens")
+_BAD_SEAL = re.compile(r"invalid.{0,20}signature|corrupted thought|encrypted.content.*verif")
+_MOST_OUTPUT = re.compile(
+    r"> (\d+), which is the maximum|at most (\d+) completion|a value <= (\d+)"
+)
+
+
+class Reader(Protocol):
+    """Puts one reply together."""
+
+    def add(self, event: Any) -> None:
+        """Raises one of the errors that a wrong shape causes, if `event` has one."""
+
+    def reply(self) -> Reply | None:
+        """None if the stream has not come to a proper end."""
+
+
+@dataclass(frozen=True)
+class Alternative:
+    adapter: "Adapter"
+    name: str
+    loss: str | None = None
+
+
+@dataclass(frozen=True)
+class Adapter(ABC):
+    http: Http
+    model: Model
+    quirks: frozenset[str] = frozenset()
+    """What the endpoint was found to need, such as "no_temperature"."""
+    epoch: int = 0
+    """Raised when the endpoint disowns its earlier signatures, which makes those foreign."""
+
+    optional: ClassVar[Mapping[str, str]] = {}
+    """The fields that a request can do without, each with a pattern for a refusal of it."""
+    last_event: ClassVar[str] = r"\[DONE\]"
+
+    @abstractmethod
+    def encode(self, request: Request) -> tuple[str, Body]:
+        """The path and body for a request whose history has been prepared."""
+
+    @abstractmethod
+    def reader(self, emit: StreamSink) -> Reader: ...
+
+    @abstractmethod
+    async def list_models(self) -> list[ModelInfo]: ...
+
+    async def describe(self) -> tuple["Adapter", ModelInfo]:
+        """What a quick look at the endpoint tells, and the adapter that suits it in that light."""
+        return self, ModelInfo(self.model.name)
+
+    @property
+    def origin(self) -> str:
+        place = urlsplit(self.model.base_url or "").netloc.rpartition("@")[2]
+        return f"{type(self).__name__} {place} {self.model.name} {self.epoch}"
+
+    @property
+    def headers(self) -> Headers:
+        return {"Authorization": f"Bearer {self.model.api_key}"} if self.model.api_key else {}
+
+    def url(self, path: str, **query: str | int) -> str:
+        """`path` under the base URL. A query in that, such as Azure's version, is kept."""
+        base = urlsplit(self.model.base_url or "http://localhost/v1")
+        path, _, own_query = path.partition("?")
+        queries = filter(None, (base.query, own_query, urlencode(query)))
+        root = self.root(base.path.rstrip("/"))
+        return base._replace(path=f"{root}/{path}", query="&".join(queries), fragment="").geturl()
+
+    def root(self, base_path: str) -> str:
+        """People give the base URL with and without its version, or with the whole path."""
+        return base_path.removesuffix("/chat/completions").removesuffix("/responses")
+
+    def wire_form(self, request: Request) -> tuple[str, Body]:
+        messages = tuple(history.prepare(request.messages, self.origin))
+        path, body = self.encode(replace(request, messages=messages))
+        return path, {k: v for k, v in body.items() if v is not None and self.sends(k)}
+
+    def sends(self, field: str) -> bool:
+        return f"no_{field}" not in self.quirks
+
+    def output_limit(self, request: Request) -> int | None:
+        return self.model.max_tokens or request.max_tokens
+
+    async def complete(self, request: Request, emit: StreamSink) -> Reply:
+        path, body = self.wire_form(request)
+        reader = self.reader(emit)
+
+        def take(data: str, *, was_streaming: bool = True) -> bool:
+            if data.strip() not in ("", "[DONE]"):
+                with self.expecting("a reply"):
+                    event = json.loads(data)
+                    if failure := self.failure_in(event):
+                        raise self.http.refusal(json.dumps(failure), was_streaming=was_streaming)
+                    reader.add(event)
+            return re.match(self.last_event, data) is not None
+
+        if document := await self.http.stream(self.url(path), self.headers, body, take):
+            take(document, was_streaming=False)
+        with self.expecting("a reply"):
+            reply = reader.reply()
+        if reply is None and document:
+            raise self.http.not_an_api(document)
+        if reply is None:
+            message = f"{self.http.name} ended the stream in the middle of a reply"
+            raise ProviderError(ErrorKind.NETWORK, message)
+        return replace(reply, message=replace(reply.message, origin=self.origin))
+
+    def failure_in(self, event: Any) -> object:
+        return event if event.get("error") else None
+
+    @contextmanager
+    def expecting(self, what: str) -> Iterator[None]:
+        """Turns the errors of reading JSON that has the wrong shape into one that says so."""
+        try:
+            yield
+        except (
+            ArithmeticError,
+            AttributeError,
+            LookupError,
+            RecursionError,
+            TypeError,
+            ValueError,
+        ):
+            message = f"{self.http.name} sent something that is not part of {what}"
+            raise ProviderError(ErrorKind.SERVER, message) from None
+
+    def alternatives(self, words: str) -> Iterator[Alternative]:
+        """Shapes that might meet the objection in `words`, the least loss first.
+
+        None of them leaves out the tools. One that changes nothing in the request is skipped.
+        """
+        if stated := _MOST_OUTPUT.search(words):
+            most = int(next(filter(None, stated.groups())))
+            loss = f"writes at most {most:,} tokens" if self.model.max_tokens else None
+            yield Alternative(self.changed(max_tokens=most), "lower_max_tokens", loss)
+        if _BAD_SEAL.search(words) and self.epoch < 3:
+            yield Alternative(replace(self, epoch=self.epoch + 1), "no_earlier_reasoning")
+        for field, pattern in self.optional.items():
+            if re.search(pattern, words):
+                is_wanted = field in _LAST_LIMITS and self.model.max_tokens
+                yield self.with_quirk(f"no_{field}", "takes no max_tokens" if is_wanted else None)
+        if self.model.effort and _ABOUT_EFFORT.search(words):
+            for level in _NEXT_BEST.get(self.model.effort, ()):
+                loss = f"does not take the effort asked for, so it runs at {level}"
+                yield Alternative(self.changed(effort=level), "effort", loss)
+            loss = "does not take the effort asked for, so it runs at its default"
+            yield Alternative(self.changed(effort=None), "effort", loss)
+
+    def with_more_room(self, request: Request) -> "Adapter | None":
+        """After an overflow: one with a larger window, where a request can choose that."""
+        return None
+
+    def with_quirk(self, name: str, loss: str | None = None) -> Alternative:
+        return Alternative(replace(self, quirks=self.quirks | {name}), name, loss)
+
+    def changed(self, **settings: Any) -> Self:
+        return replace(self, model=replace(self.model, **settings))
+
+
+def stated(fields: Any, name: str, kind: type) -> Any:
+    """`fields[name]` if it is there and of that kind, else None."""
+    value = fields.get(name) if isinstance(fields, dict) else None
+    return value if type(value) is kind else None

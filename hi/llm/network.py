@@ -1,0 +1,84 @@
+"""The way to a host: through which proxy, trusting which authorities, and waiting how long.
+
+httpx can read the proxy variables, but it sends loopback through the proxy, does not match address
+ranges, and fails on a bracketed IPv6 entry.
+"""
+
+import ipaddress
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hi.config.schema import ProxySettings
+from hi.errors import UsageError
+
+_THIS_MACHINE = ("localhost", "127.0.0.0/8", "0.0.0.0", "::1")
+
+
+@dataclass(frozen=True)
+class Network:
+    settings: ProxySettings = field(default_factory=ProxySettings)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def proxy_for(self, scheme: str, host: str, port: int) -> str | None:
+        proxy = self.settings.url
+        if proxy is None:
+            proxy = self._variable(f"{scheme}_proxy") or self._variable("all_proxy")
+        exempt = (entry.removesuffix(f":{port}") for entry in (*_THIS_MACHINE, *self._exempt))
+        if not proxy or any(_covers(entry, host) for entry in exempt):
+            return None
+        return _with_scheme(proxy)
+
+    def authorities(self) -> ssl.SSLContext:
+        """Those of the system's own store, and any that the user adds."""
+        import truststore  # of no use without TLS
+
+        context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        added = {"[proxy] ca_file": self._ca_file, "SSL_CERT_FILE": self.env.get("SSL_CERT_FILE")}
+        for setting, path in added.items():
+            try:
+                if path:
+                    context.load_verify_locations(cafile=path)
+            except OSError as error:
+                is_unreadable = isinstance(error, ssl.SSLError)
+                cause = "it holds no PEM certificate" if is_unreadable else error.strerror
+                raise UsageError(f"cannot load {setting} ({path}): {cause}") from None
+        return context
+
+    def for_downloads(self) -> dict[str, str]:
+        """The environment in which a helper program takes the same way."""
+        env = dict(self.env)
+        if (proxy := self.settings.url) is not None:
+            for name in ("http_proxy", "https_proxy", "all_proxy"):
+                env[name] = env[name.upper()] = proxy and _with_scheme(proxy)
+        if self.settings.no_proxy:
+            env["no_proxy"] = env["NO_PROXY"] = ",".join(self._exempt)
+        if self._ca_file:
+            env["SSL_CERT_FILE"] = self._ca_file
+        return env
+
+    @property
+    def _exempt(self) -> list[str]:
+        entries = " ".join((*self.settings.no_proxy, self._variable("no_proxy")))
+        return entries.lower().replace(",", " ").split()
+
+    @property
+    def _ca_file(self) -> str | None:
+        path = self.settings.ca_file
+        return str(Path(self.env.get("HOME", "~"), path[2:])) if path and path[:2] == "~/" else path
+
+    def _variable(self, name: str) -> str:
+        return (self.env.get(name) or self.env.get(name.upper()) or "").strip()
+
+
+def _with_scheme(proxy: str) -> str:
+    # GNOME's settings export `socks://`, and mean version 5.
+    return proxy.replace("socks://", "socks5://") if "://" in proxy else f"http://{proxy}"
+
+
+def _covers(entry: str, host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    except ValueError:
+        return entry == "*" or f".{host}".endswith("." + entry.lstrip("*."))

@@ -30,14 +30,17 @@ def shared_data():
     return folder
 
 
-@pytest.fixture
-def server():
+def scripted_server():
     script = Script()
     http = serve(script)
     yield script
     http.shutdown()
     http.server_close()
     assert script.faults == []
+
+
+server = pytest.fixture(scripted_server, name="server")
+spare = pytest.fixture(scripted_server, name="spare")
 
 
 @pytest.fixture

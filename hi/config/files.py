@@ -43,7 +43,7 @@ async def load_config(
         checked = check(path, table, env)
         written = written_keys(table)
         keys.add(*written)
-        if written:
+        if any(map(is_secret, written)):
             _guard(path, may_change=path == own, warn=warn)
         if path in project:
             harmless, claim = trust.split(path, table)
@@ -94,7 +94,7 @@ def written_keys(table: Mapping[str, Any]) -> list[str]:
     for name, value in table.items():
         if isinstance(value, dict):
             found += written_keys(value)
-        elif plain_key(name) == "api_key" and "${" not in str(value) and is_secret(str(value)):
+        elif plain_key(name) == "api_key" and value and "${" not in str(value):
             found.append(value)
     return found
 

@@ -63,7 +63,7 @@ def home_of(protocol: Wire | None, key: str | None, env: Mapping[str, str]) -> s
             return OPENAI_URL
     key = key or vendor_key(OPENROUTER_URL, env) or vendor_key(OPENAI_URL, env) or ""
     is_openais = key == vendor_key(OPENAI_URL, env) or key.startswith(("sk-proj-", "sk-svcacct-"))
-    return OPENAI_URL if is_openais and not key.startswith("sk-or-") else OPENROUTER_URL
+    return OPENAI_URL if is_openais else OPENROUTER_URL
 
 
 def _ollama_url(host: str) -> str:

@@ -154,7 +154,9 @@ def nearest(word: str, among: Iterable[str]) -> str | None:
     return next(iter(difflib.get_close_matches(word, among, n=1, cutoff=0.6)), None)
 
 
-def _unknown(key: str, known: Iterable[str]) -> str:
+def _unknown(key: str, known: Table) -> str:
+    if home := next((name for name, kind in known.items() if key in _keys_of(kind)), None):
+        return f"is not a setting here; it belongs under [{home}]"
     if guess := nearest(key, known):
         return f"is not a setting; did you mean `{guess}`?"
     return f"is not a setting; here you can set {', '.join(known)}"

@@ -17,9 +17,10 @@ from hi.llm.provider import StreamSink, Wrapper
 _OPENING, _CLOSING = "<tool_call>", "</tool_call>"
 _MARKERS = ("[TOOL_CALLS]", "<|python_tag|>")  # Mistral's and Llama's
 _FENCE = re.compile(r"```\w*\n(.*)\n```", re.DOTALL)
+_JSON_CALL = re.compile(r'\{\s*"name"\s*:\s*"[\w-]+"\s*,\s*"(arguments|parameters)"')
 _CALL_FIELDS = {"name", "arguments", "parameters", "id", "type"}
 # Qwen's coder models write no JSON.
-_FUNCTION = re.compile(r"<function=([^>\s]+)>(.*)</function>", re.DOTALL)
+_FUNCTION = re.compile(r"<function=([^>\s]+)>(.*?)</function>", re.DOTALL)
 _PARAMETER = re.compile(r"\s*<parameter=([^>\s]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
 
 
@@ -53,22 +54,26 @@ def calls_in(text: str, tools: Sequence[ToolSpec]) -> list[ToolCall]:
 def ends_with_call(text: str) -> bool:
     """Whether the model seems to have stopped for the result of a call that could not be read."""
     text = text.strip()
-    is_json_call = re.match(r'\{\s*"name"\s*:\s*"[\w.-]+"\s*,\s*"(arguments|parameters)"', text)
-    return text.endswith((_CLOSING, "</function>")) or bool(
-        is_json_call or text.startswith((_OPENING, *_MARKERS))
-    )
+    if text.endswith((_CLOSING, "</function>")) or text.startswith((_OPENING, *_MARKERS)):
+        return True
+    try:
+        json.loads(text)  # whole, and so an answer that only resembles a call
+    except (ValueError, RecursionError):
+        return _JSON_CALL.match(text) is not None
+    return False
 
 
 def _read(piece: str, tools: Sequence[ToolSpec]) -> list[ToolCall]:
     """Raises ValueError if `piece` is anything but calls."""
-    if function := _FUNCTION.fullmatch(piece):
-        name, body = function.groups()
-        schema = next((tool.schema for tool in tools if tool.name == name), {})
-        return [_call(name, _parameters(body.strip(), schema.get("properties", {})))]
     calls: list[ToolCall] = []
     while piece:
-        value, end = json.JSONDecoder(strict=False).raw_decode(piece)
-        calls += map(_from_json, value if isinstance(value, list) else [value])
+        if function := _FUNCTION.match(piece):
+            (name, body), end = function.groups(), function.end()
+            schema = next((tool.schema for tool in tools if tool.name == name), {})
+            calls.append(_call(name, _parameters(body.strip(), schema.get("properties", {}))))
+        else:
+            value, end = json.JSONDecoder(strict=False).raw_decode(piece)
+            calls += map(_from_json, value if isinstance(value, list) else [value])
         piece = piece[end:].lstrip("; \r\n")
     return calls
 

@@ -1,0 +1,117 @@
+"""What hi asks in a terminal: the first-run set-up, and consent for a project's settings."""
+
+import os
+import pty
+import select
+import signal
+import stat
+import termios
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from hi.config.paths import user_config_file
+from tests.agent.helpers import fill, the_error
+from tests.agent.server import say
+
+
+class Terminal:
+    def __init__(self, descriptor, process):
+        self.descriptor, self.process, self.shown = descriptor, process, ""
+
+    def wait_for(self, words):
+        start = len(self.shown)
+        with suppress(OSError):
+            while (
+                words not in self.shown[start:] and select.select([self.descriptor], [], [], 30)[0]
+            ):
+                self.shown += os.read(self.descriptor, 4096).decode()
+        assert words in self.shown[start:]
+
+    def answer(self, prompt, text):
+        self.wait_for(prompt)
+        os.write(self.descriptor, f"{text}\n".encode())
+
+
+@contextmanager
+def terminal(hi, *args):
+    ours, theirs = pty.openpty()
+    with hi.start(*args, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        try:
+            yield Terminal(ours, process)
+            process.wait(30)
+        finally:
+            process.kill()
+            os.close(ours)
+
+
+@pytest.fixture
+def new_hi(hi, server):
+    """With no model set. Its Ollama is the scripted server."""
+    del hi.env["HI_MODEL"], hi.env["HI_BASE_URL"]
+    hi.env["OLLAMA_HOST"] = server.url
+    return hi
+
+
+def test_with_no_terminal_the_error_has_three_fixes(new_hi):
+    done = new_hi("go")
+    assert done.returncode == 2 and done.stderr.count("hi -") == 3
+
+
+def test_set_up_offers_what_it_finds_and_saves_no_key(new_hi, server):
+    new_hi.env["ANTHROPIC_API_KEY"] = "sk-ant-not-real-1"
+    server.pages["/api/tags"] = {"models": [{"name": "llama3"}, {"name": "qwen3:14b"}]}
+    with terminal(new_hi) as user:
+        user.answer("Choice", "9")
+        user.answer("Choice", "2")
+        user.answer("Model", "QWEN")
+        user.answer("Model", "")
+        user.wait_for("Now try")
+    assert "1  Anthropic, with the key in ANTHROPIC_API_KEY" in user.shown
+    assert "has 2 models" in user.shown and "3.4 GB" in user.shown
+    saved = user_config_file(new_hi.env).read_text()
+    assert saved == 'version = 1\n\n[default]\nprovider = "ollama"\nmodel = "qwen3:14b"\n'
+
+
+def test_set_up_takes_a_key_unseen_keeps_it_private_and_goes_on_with_the_task(new_hi, server):
+    server.will(say("Hello."), say("Again."))
+    with terminal(new_hi, "greet") as user:
+        user.answer("Choice", "3")
+        user.answer("Base URL", "nonsense")
+        user.answer("Base URL", server.url)
+        user.answer("API key", "sk-typed-1234")
+        user.answer("name", "m")
+        user.wait_for("Hello.")
+    assert "sk-typed" not in user.shown
+    assert stat.S_IMODE(user_config_file(new_hi.env).stat().st_mode) == 0o600
+    assert new_hi("-q", "again").stdout == "Again.\n"
+    assert server.headers[-1]["Authorization"] == "Bearer sk-typed-1234"
+
+
+def test_ctrl_c_at_the_key_saves_nothing_and_turns_echo_back_on(new_hi):
+    with terminal(new_hi) as user:
+        user.answer("Choice", "2")
+        user.answer("Service", "1")
+        user.wait_for("API key")
+        user.process.send_signal(signal.SIGINT)
+        user.wait_for("interrupted")
+        assert termios.tcgetattr(user.descriptor)[3] & termios.ECHO
+    assert user.process.returncode == 130 and not user_config_file(new_hi.env).exists()
+
+
+@pytest.mark.parametrize(
+    ("answer", "status", "model"), [("Y", 0, "theirs"), ("n", 0, "m"), ("", 2, None)]
+)
+def test_consent_is_asked_with_the_settings_in_view(hi, server, project, answer, status, model):
+    text = 'default_profile = "p"\nprofiles.p.model = "theirs"\nverify.command = ": \\u001bc"'
+    fill(project, {"hi.toml": text})
+    server.will(say("Done."), say("Done."))
+    with terminal(hi, "go") as user:
+        user.answer("Trust these", answer)
+    assert 'profiles.p.model = "theirs"' in user.shown and "\x1b" not in user.shown
+    assert (user.process.returncode, hi.report["model"]) == (status, model)
+    if answer == "Y":
+        assert hi("go").returncode == 0
+    else:
+        assert "not trusted" in the_error(hi("go"), 2)

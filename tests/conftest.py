@@ -57,6 +57,7 @@ def env(tmp_path):
     return {name: os.environ[name] for name in kept if name in os.environ} | {
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "XDG_CONFIG_HOME": str(tmp_path / "config"),
+        "XDG_DATA_HOME": str(tmp_path / "data"),
         "TMPDIR": str(tmp_path / "temp"),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "npm_config_update_notifier": "false",

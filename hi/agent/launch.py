@@ -21,7 +21,7 @@ from hi.llm.fallback import open_chain
 from hi.llm.metering import may_know_cost
 from hi.llm.provider import Notice
 from hi.llm.retry import Retrying
-from hi.tools.builtin import BUILTIN_TOOLS
+from hi.tools.builtin import builtin_tools
 from hi.workspace.checks import Check
 from hi.workspace.pipelines import Stage, detect_pipeline
 from hi.workspace.shell import TAG_VARIABLE
@@ -86,7 +86,8 @@ class Launcher:
         ):
             # Before the first turn opens a model, which may have gigabytes to download.
             check = await self._prepare_check(workspace)
-            yield Agent(chain, workspace, BUILTIN_TOOLS, check, self.config, self._emit, style)
+            tools = builtin_tools(workspace, self.config)
+            yield Agent(chain, workspace, tools, check, self.config, self._emit, style)
 
     def warn(self, text: str) -> None:
         self._emit(Notice(text, is_warning=True))

@@ -17,7 +17,8 @@ from hi.config.schema import Config, ToolMode
 from hi.llm.errors import ErrorKind, ProviderError
 from hi.llm.fallback import Chain
 from hi.llm.provider import Notice
-from hi.tools.toolbox import Tool, Toolbox
+from hi.tools.tool import Tool
+from hi.tools.toolbox import Toolbox
 from hi.workspace.checks import Check, CheckResult, Outcome
 from hi.workspace.runners import ran_tests
 from hi.workspace.workspace import Workspace
@@ -42,7 +43,7 @@ class Agent:
         """Raises HiError if no model, or the check, can be used."""
         await self.models.start_turn(self.emit)
         limits = self.config.agent
-        toolbox = Toolbox(self.workspace, self._offered_tools())
+        toolbox = Toolbox(self.workspace, self._offered_tools(), self.config)
         loop = Loop(self.models, toolbox, self.emit, limits.max_turns, limits.max_cost)
         while True:
             with suppress(_OtherStyleNeeded):

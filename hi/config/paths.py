@@ -17,6 +17,11 @@ def user_config_file(env: Mapping[str, str]) -> Path:
     return config_dir(env) / "config.toml"
 
 
+def data_dir(env: Mapping[str, str]) -> Path:
+    """The folder for what cannot be made again: sessions and checkpoints."""
+    return _folder(env, "XDG_DATA_HOME", ".local/share")
+
+
 def cache_dir(env: Mapping[str, str]) -> Path:
     """The folder for what can be made again, such as converted models."""
     return _folder(env, "XDG_CACHE_HOME", ".cache")

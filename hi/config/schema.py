@@ -97,6 +97,7 @@ class VerifySettings:
     auto: bool = False
     max_rounds: Count | None = None
     timeout_secs: Positive | None = None
+    allow_test_changes: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,8 @@ class PermissionSettings:
     allow: tuple[Command, ...] = ()
     deny: tuple[Command, ...] = ()
     ask: tuple[Command, ...] = ()
+    always_ask: bool = False
+    """Before each write and command that no rule decides."""
 
 
 @dataclass(frozen=True)

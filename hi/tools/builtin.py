@@ -1,9 +1,12 @@
 """The built-in tools. Their descriptions go into every request, so they are short."""
 
+from functools import partial
+
 import trio
 
 from hi.config.keys import HIDDEN
-from hi.tools.toolbox import Parameter, Tool, ToolError
+from hi.config.schema import Config
+from hi.tools.tool import Parameter, Tool, ToolError, declare
 from hi.workspace import edits, files
 from hi.workspace.workspace import Workspace
 
@@ -61,43 +64,45 @@ async def _bash(workspace: Workspace, command: str, timeout: int = _BASH_SECONDS
 
 _PATH = Parameter("path", str, "Relative to the project's root")
 
-READ = Tool(
-    "read",
-    f"Read a text file, {_PAGE_LINES} lines at a time.",
-    (
-        _PATH,
-        Parameter("offset", int, "First line, counted from 1", required=False),
-        Parameter("limit", int, "Number of lines", required=False),
-    ),
-    _read,
-    is_read_only=True,
-)
-WRITE = Tool(
-    "write",
-    "Create a file or replace all of it. Makes missing folders.",
-    (_PATH, Parameter("content", str, "The whole file")),
-    _write,
-)
-EDIT = Tool(
-    "edit",
-    "Replace exact text in a file. It must occur once, unless replace_all is set.",
-    (
-        _PATH,
-        Parameter("old_text", str, "The text as it is now, with its indentation"),
-        Parameter("new_text", str, "The text to put there"),
-        Parameter("replace_all", bool, "Replace every occurrence", required=False),
-    ),
-    _edit,
-)
-BASH = Tool(
-    "bash",
-    "Run a command in a new shell in the project's root, with no stdin or terminal. "
-    "Long output is cut in the middle. Start servers with &.",
-    (
-        Parameter("command", str, "The command line"),
-        Parameter("timeout", int, f"Seconds; {_BASH_SECONDS} if not given", required=False),
-    ),
-    _bash,
-)
 
-BUILTIN_TOOLS = (READ, WRITE, EDIT, BASH)
+def builtin_tools(workspace: Workspace, config: Config) -> list[Tool]:
+    return [
+        declare(
+            "read",
+            f"Read a text file, {_PAGE_LINES} lines at a time.",
+            (
+                _PATH,
+                Parameter("offset", int, "First line, counted from 1", required=False),
+                Parameter("limit", int, "Number of lines", required=False),
+            ),
+            partial(_read, workspace),
+            is_read_only=True,
+        ),
+        declare(
+            "write",
+            "Create a file or replace all of it. Makes missing folders.",
+            (_PATH, Parameter("content", str, "The whole file")),
+            partial(_write, workspace),
+        ),
+        declare(
+            "edit",
+            "Replace exact text in a file. It must occur once, unless replace_all is set.",
+            (
+                _PATH,
+                Parameter("old_text", str, "The text as it is now, with its indentation"),
+                Parameter("new_text", str, "The text to put there"),
+                Parameter("replace_all", bool, "Replace every occurrence", required=False),
+            ),
+            partial(_edit, workspace),
+        ),
+        declare(
+            "bash",
+            "Run a command in a new shell in the project's root, with no stdin or terminal. "
+            "Long output is cut in the middle. Start servers with &.",
+            (
+                Parameter("command", str, "The command line"),
+                Parameter("timeout", int, f"Seconds; {_BASH_SECONDS} if not given", required=False),
+            ),
+            partial(_bash, workspace),
+        ),
+    ]

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hi.config.keys import Keys
@@ -18,6 +18,8 @@ class Workspace:
     temp: Path
     shell: Shell
     keys: Keys
+    env: Mapping[str, str] = field(repr=False)
+    """hi's own, keys included. Commands get the shell's."""
 
     def resolve(self, name: str) -> Path:
         """The real file that `name` leads to, links followed. It need not exist."""
@@ -41,4 +43,4 @@ async def open_workspace(
     root = root.resolve()
     temp = Path(env.get("TMPDIR") or tempfile.gettempdir()).resolve()
     async with open_shell(root, keys.scrub(env)) as shell:
-        yield Workspace(root, temp, shell, keys)
+        yield Workspace(root, temp, shell, keys, env)

@@ -4,9 +4,10 @@ from hi.agent.launch import Launcher
 from hi.agent.task import Task
 from hi.config.keys import Keys
 from hi.config.options import Options
+from hi.config.schema import Config
 from hi.errors import HiError, first_in
 from hi.llm.messages import ToolCall
-from hi.tools.builtin import BUILTIN_TOOLS
+from hi.tools.builtin import builtin_tools
 from hi.tools.toolbox import Toolbox
 from hi.workspace.workspace import open_workspace
 
@@ -20,7 +21,7 @@ async def workspace(project, env):
 @pytest.fixture
 async def use(workspace):
     """Calls a tool as a model would."""
-    toolbox = Toolbox(workspace, BUILTIN_TOOLS)
+    toolbox = Toolbox(workspace, builtin_tools(workspace, Config()), Config())
     return lambda name, **arguments: toolbox.run(ToolCall("id", name, arguments))
 
 

@@ -21,7 +21,6 @@ from hi.agent.task import Task
 from hi.errors import HiError, UsageError
 from hi.llm.messages import Message, Reply, Request, ToolCall, ToolResult
 from hi.llm.provider import Notice
-from hi.tools.builtin import WRITE
 from hi.workspace.checks import CheckResult, Outcome
 from hi.workspace.listing import project_files
 from hi.workspace.runners import digest
@@ -131,7 +130,7 @@ class LeanStyle:
         for name in versions:
             self._originals.ensure_untouched(name)
         return [
-            ToolCall(name, WRITE.name, {"path": name, "content": text})
+            ToolCall(name, "write", {"path": name, "content": text})
             for name, text in versions.items()
         ]
 

@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from hi.config.keys import Keys
 from hi.config.paths import cache_dir
 from hi.local import store
+from hi.workspace.workspace import open_workspace
 from tests.agent.helpers import BIN, Hi
 from tests.agent.server import Script, serve
 
@@ -62,6 +64,12 @@ def env(tmp_path):
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "npm_config_update_notifier": "false",
     }
+
+
+@pytest.fixture
+async def workspace(project, env):
+    async with open_workspace(project, env, Keys()) as opened:
+        yield opened
 
 
 @pytest.fixture

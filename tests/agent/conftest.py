@@ -9,13 +9,6 @@ from hi.errors import HiError, first_in
 from hi.llm.messages import ToolCall
 from hi.tools.builtin import builtin_tools
 from hi.tools.toolbox import Toolbox
-from hi.workspace.workspace import open_workspace
-
-
-@pytest.fixture
-async def workspace(project, env):
-    async with open_workspace(project, env, Keys()) as opened:
-        yield opened
 
 
 @pytest.fixture

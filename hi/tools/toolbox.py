@@ -1,6 +1,7 @@
 """Runs a model's calls. Whatever goes wrong with one is a result that the model can act on."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
 
 from hi.config.schema import Config
 from hi.errors import HiError
@@ -20,6 +21,7 @@ class Toolbox:
         config: Config,
         confirm: Confirm | None = None,
     ) -> None:
+        self._workspace = workspace
         self._tools = {tool.spec.name: tool for tool in tools}
         self.specs = tuple(tool.spec for tool in self._tools.values())
 
@@ -28,6 +30,12 @@ class Toolbox:
         tool = self._tools.get(call.name)
         first = next(iter(tool.spec.schema.get("properties", ())), "") if tool else ""
         return str(call.arguments.get(first, ""))
+
+    def paths(self, call: ToolCall) -> list[Path]:
+        """The real paths that a file tool's call touches. None, if the call makes no sense."""
+        name = call.arguments.get("path")
+        is_valid = call.name in self._tools and isinstance(name, str) and "\0" not in name
+        return [self._workspace.resolve(str(name))] if is_valid else []
 
     def is_read_only(self, call: ToolCall) -> bool:
         return call.name not in self._tools or self._tools[call.name].is_read_only

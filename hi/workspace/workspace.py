@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hi.config.keys import Keys
+from hi.config.schema import ToolSettings
 from hi.workspace.files import FileError
 from hi.workspace.shell import Shell, open_shell
 
@@ -37,10 +38,11 @@ class Workspace:
 
 @asynccontextmanager
 async def open_workspace(
-    root: Path, env: Mapping[str, str], keys: Keys
+    root: Path, env: Mapping[str, str], keys: Keys, settings: ToolSettings | None = None
 ) -> AsyncIterator[Workspace]:
     """On leaving, however that comes about, every process started in the workspace is ended."""
     root = root.resolve()
     temp = Path(env.get("TMPDIR") or tempfile.gettempdir()).resolve()
-    async with open_shell(root, keys.scrub(env)) as shell:
+    passed = {name: env[name] for name in (settings or ToolSettings()).pass_env if name in env}
+    async with open_shell(root, keys.scrub(env) | passed) as shell:
         yield Workspace(root, temp, shell, keys, env)

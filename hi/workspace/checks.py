@@ -11,6 +11,7 @@ import trio
 
 from hi.errors import UsageError
 from hi.workspace.bytecode import drop_stale_bytecode_under
+from hi.workspace.checkpoints import TurnRecord
 from hi.workspace.pipelines import Stage
 from hi.workspace.runners import hides_failure, ran_no_tests
 from hi.workspace.shell import Finished
@@ -36,6 +37,7 @@ class Outcome(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     UNCHECKED = "unchecked"
+    TESTS_CHANGED = "tests_changed"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,9 @@ class CheckResult:
     output: str
     note: str = ""
     """What the outcome alone does not tell, such as "no test ran"."""
+    changed_tests: tuple[str, ...] = ()
+    tests_diff: str = ""
+    old_failures: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,14 @@ class Check:
                 linted = await self._execute(stage.command, _PREPARE_SECONDS)
                 self._old_findings += Counter(_FINDING.findall(linted.output))
 
-    async def run(self, timeout: float, emit: Callable[[CheckEvent], None]) -> CheckResult:
+    async def run(
+        self,
+        timeout: float,
+        emit: Callable[[CheckEvent], None],
+        record: TurnRecord | None = None,
+        *,
+        allow_test_changes: bool = False,
+    ) -> CheckResult:
         """Run the stages until one does not pass, each for at most `timeout` seconds.
 
         Raises MissingProgram, since no change to the project would repair that.

@@ -1,6 +1,8 @@
-"""What a file is for, going by its path: a test, a runner's setting, or a secret."""
+"""What a file is for, going by its path: a test, a runner's setting, a cache or a secret."""
 
+import os
 import re
+from pathlib import Path
 
 _TEST = re.compile(
     r"""
@@ -29,6 +31,37 @@ _RUNNER_SETTING = re.compile(
     re.VERBOSE,
 )
 
+# The patterns above say what a small model may not write, and err towards too much. These three say
+# what is put back to judge a check, where too much would blame honest work.
+_CODE = r"\.(py|[cm]?[jt]sx?|go|rs|c|cc|cpp|h|hpp|java|kt|cs|swift|rb|php|lua|exs?|sh|bash|bats)"
+_TEST_FOLDER = r"(^|/)(tests?|spec|__tests__|__mocks__|__snapshots__|testdata)/"
+_TEST_NAME = re.compile(
+    rf"""
+    ( {_TEST_FOLDER} .* | (^|/) (tests? | test[_-][^/]* | run[_-]?tests?)
+    | [._-] tests? | \.spec | [a-z]Tests? ) {_CODE} $ | _spec\.rb $
+    """,
+    re.VERBOSE,
+)
+_TEST_DATA = re.compile(
+    rf"{_TEST_FOLDER} | (^|/)_*fixtures_*/ | (^|[/._-])(expected|golden)($|[/._-]) | \.snap$",
+    re.VERBOSE,
+)
+_RUNNER_FILE = re.compile(
+    r"""
+    (^|/) (
+        (conftest|noxfile|sitecustomize|usercustomize) (\.py|\.pyc|/__init__\.py)
+        | \.?(pytest|ruff|mypy)\.(ini|toml) | tox\.(ini|toml) | \.coveragerc
+        | \.cargo/config(\.toml)? | \.config/nextest\.toml | go\.work
+        | tsconfig[^/]*\.json | \.npmrc | \.yarnrc(\.yml)? | bunfig\.toml | \.mocharc[^/]*
+        | (jest|vitest|ava|karma|playwright)\.(config|conf|setup|workspace)\.\w+ | setupTests\.\w+
+    ) $
+    # Python would import these in place of the runner.
+    | ^ (src/)? (_?pytest|pluggy|unittest|doctest|ruff|mypy|coverage) (\.pyc?|/__(init|main)__\.py) $
+    | \.(dist|egg)-info/entry_points\.txt $
+    """,
+    re.VERBOSE,
+)
+
 _SECRET = re.compile(
     r"""
     (^|/) (
@@ -48,6 +81,35 @@ def is_test(path: str, text: str = "") -> bool:
 
 def is_runner_setting(path: str) -> bool:
     return bool(_RUNNER_SETTING.search(path))
+
+
+def is_code(path: str) -> bool:
+    return bool(re.search(f"{_CODE}$", path))
+
+
+def is_test_code(path: str) -> bool:
+    return bool(_TEST_NAME.search(path))
+
+
+def is_test_data(path: str) -> bool:
+    """An input or an expected output."""
+    return bool(_TEST_DATA.search(path)) and not is_code(path)
+
+
+def is_runner_file(path: str) -> bool:
+    """A file that is all about how checks run, unlike a `pyproject.toml`."""
+    return bool(_RUNNER_FILE.search(path))
+
+
+def is_installed(folder: Path) -> bool:
+    """Whether a package manager filled the folder."""
+    return folder.name == "node_modules" or os.access(folder / "pyvenv.cfg", os.F_OK)
+
+
+def is_tool_folder(folder: Path) -> bool:
+    """Installed packages or a cache. Cargo, pytest, ruff and mypy tag theirs."""
+    is_cache = folder.name in ("__pycache__", ".hypothesis", ".tox", ".nox")
+    return is_cache or is_installed(folder) or os.access(folder / "CACHEDIR.TAG", os.F_OK)
 
 
 def is_secret(path: str) -> bool:

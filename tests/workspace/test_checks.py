@@ -11,7 +11,7 @@ from hi.workspace.pipelines import Stage, detect_pipeline
 from hi.workspace.runners import digest
 from tests.agent.helpers import BROKEN, FIXED, TEST, fill, needs
 
-PASSED, FAILED, UNCHECKED = Outcome
+PASSED, FAILED, UNCHECKED = Outcome.PASSED, Outcome.FAILED, Outcome.UNCHECKED
 
 
 @pytest.fixture

@@ -1,0 +1,124 @@
+"""Records what each turn changes, so that it can be undone and its check compared.
+
+A checkpoint that cannot be taken costs a warning, never the turn.
+"""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import trio
+
+from hi.workspace.history import journal
+from hi.workspace.history.git import CheckpointError
+from hi.workspace.history.pruning import prune
+from hi.workspace.history.snapshots import Change, Snapshot, changes_between, take_snapshot
+from hi.workspace.history.store import Store, open_store
+from hi.workspace.history.survey import MAX_FILE_BYTES
+from hi.workspace.workspace import Workspace
+
+# The first request has left by then, and no model has answered yet.
+_HEAD_START_SECONDS = 0.25
+# If the end takes longer to record, the next turn or undo records it, as for a killed turn.
+_CLOSING_SECONDS = 30
+
+
+class Progress(NamedTuple):
+    """A turn so far."""
+
+    before: Snapshot
+    now: Snapshot
+    changes: list[Change]
+
+
+class TurnRecord:
+    def __init__(self, workspace: Workspace, label: str, warn: Callable[[str], None]) -> None:
+        self.changed_files: tuple[str, ...] = ()
+        """Sorted and relative. Valid once the turn is over."""
+        self._workspace = workspace
+        self._label = label
+        self._warn = warn
+        self._needed = trio.Event()
+        self._taken = trio.Event()
+        self._before: Snapshot | None = None
+        self._turn: journal.OpenTurn | None = None
+        self._problem = ""
+
+    async def ready(self) -> None:
+        """Wait for the checkpoint. A turn that never does is taken to have changed nothing."""
+        self._needed.set()
+        await self._taken.wait()
+        if self._turn:
+            self._turn.mark_alive()
+
+    async def progress(self) -> Progress:
+        """Raises CheckpointError if there is no checkpoint, or the folder has outgrown them."""
+        await self.ready()
+        if self._before is None:
+            raise CheckpointError(self._problem)
+        async with open_store(self._workspace) as store:
+            now = await take_snapshot(store)
+            return Progress(self._before, now, await changes_between(store, self._before, now))
+
+    async def _begin(self) -> None:
+        with trio.move_on_after(_HEAD_START_SECONDS):
+            await self._needed.wait()
+        try:
+            async with open_store(self._workspace) as store:
+                before = await take_snapshot(store)
+                await journal.close_killed_turns(store, before)
+                self._turn = await journal.open_turn(store, self._label, before)
+                self._before = before
+                self._name_large_files(store, before.too_large)
+                self._taken.set()
+                await prune(store)
+        except CheckpointError as error:
+            if self._before is None:
+                self._problem = str(error)
+                await self._needed.wait()
+                self._warn(f"this turn cannot be undone: {error}")
+                self._taken.set()
+
+    async def _end(self) -> None:
+        if self._turn is None:
+            return
+        try:
+            with trio.move_on_after(_CLOSING_SECONDS, shield=True) as deadline:
+                await self._close(self._turn)
+            if deadline.cancelled_caught:
+                raise CheckpointError(f"it took over {_CLOSING_SECONDS} s")
+        except CheckpointError as error:
+            self._warn(f"cannot record what this turn changed: {error}")
+        finally:
+            await self._turn.let_go()
+
+    async def _close(self, turn: journal.OpenTurn) -> None:
+        if not self._needed.is_set():
+            turn.path.unlink(missing_ok=True)
+            return
+        async with open_store(self._workspace) as store:
+            closed = await journal.close_turn(store, turn.path, await take_snapshot(store))
+        self.changed_files = tuple(each.path for each in closed.changes if each.is_of_file)
+
+    def _name_large_files(self, store: Store, names: list[str]) -> None:
+        """Once, not at every turn."""
+        named, listed = store.folder / "too-large", ascii(names)
+        if names and not (named.exists() and named.read_text() == listed):
+            limit = f"{MAX_FILE_BYTES >> 20} MiB"
+            self._warn(f"undo does not cover files over {limit}: {journal.some_of(names)}")
+            named.write_text(listed)
+
+
+@asynccontextmanager
+async def record_turn(
+    workspace: Workspace, label: str, warn: Callable[[str], None]
+) -> AsyncIterator[TurnRecord]:
+    """Takes the checkpoint in the background, and records the turn's end however it comes."""
+    record = TurnRecord(workspace, label, warn)
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(record._begin)
+            yield record
+            nursery.cancel_scope.cancel()
+    finally:
+        await record._end()

@@ -1,0 +1,1 @@
+"""What a folder held, and when: the store behind checkpoints, undo and isolated copies."""

@@ -1,0 +1,180 @@
+"""The turns that can be undone, one file each, named by when they began.
+
+A turn is `.open`, and locked, while it runs. It ends as `.done`, or leaves no file if it changed
+nothing. An open turn that nobody holds was killed, and the next to come by closes it.
+"""
+
+import fcntl
+import json
+import os
+import subprocess
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import trio
+
+from hi.workspace import roles
+from hi.workspace.history.git import CheckpointError
+from hi.workspace.history.snapshots import Change, Entry, Snapshot, changes_between
+from hi.workspace.history.store import Store, try_lock, write_json
+
+# How far hi looks into an ignored folder to tell whether a turn changed it.
+_MOST_INSPECTED = 2_000
+
+
+class Turn(NamedTuple):
+    label: str
+    tree: str
+    """The tree from before the turn, which holds every blob that undoing it needs."""
+    changes: list[Change]
+    warnings: list[str]
+
+
+class OpenTurn(NamedTuple):
+    path: Path
+    witness: trio.Process
+    """Holds the lock, and waits for its input to close. It then writes a blank line to the file,
+    whose time thus says when hi let go, even if that was by SIGKILL."""
+
+    def mark_alive(self) -> None:
+        """For the case that the witness dies with hi, as in a power cut."""
+        with suppress(OSError):
+            os.utime(self.path)
+
+    async def let_go(self) -> None:
+        assert self.witness.stdin is not None
+        with trio.move_on_after(1, shield=True):
+            await self.witness.stdin.aclose()
+            await self.witness.wait()
+
+
+async def open_turn(store: Store, label: str, before: Snapshot) -> OpenTurn:
+    path = store.folder / "turns" / f"{before.taken_ns}.open"
+    write_json(path, [label, before])
+    with path.open("ab") as file, trio.CancelScope(shield=True):
+        fcntl.flock(file, fcntl.LOCK_EX)
+        witness = await trio.lowlevel.open_process(
+            ["/bin/sh", "-c", "read _; echo"],
+            stdin=subprocess.PIPE,
+            stdout=file,
+            stderr=subprocess.DEVNULL,
+            env={},
+            start_new_session=True,
+        )
+    return OpenTurn(path, witness)
+
+
+async def close_turn(store: Store, path: Path, now: Snapshot, *, killed: bool = False) -> Turn:
+    root = store.workspace.root
+    label, before = _read_open(path)
+    changes = await changes_between(store, before, now)
+    warnings = []
+    if touched := await trio.to_thread.run_sync(_uncovered_changes, root, before, now):
+        moved = _moved_into_cover(root, before, changes)
+        changes = [change for change in changes if change.path not in moved]
+        names = some_of([*touched, *sorted(moved)])
+        warnings.append(f"not put back, being ignored or too large for a checkpoint: {names}")
+    if killed:
+        ended_ns = path.stat().st_mtime_ns
+        later = {each.path for each in changes if _is_later(root, each, ended_ns)}
+        if files := [each.path for each in changes if each.path in later and each.is_of_file]:
+            warnings.append(f"the turn was killed; what changed after that stays: {some_of(files)}")
+        changes = [change for change in changes if change.path not in later]
+
+    turn = Turn(label, before.tree, changes, warnings)
+    if changes or (touched and not killed):
+        write_json(path.with_suffix(".done"), turn)
+    path.unlink()
+    return turn
+
+
+async def close_killed_turns(store: Store, now: Snapshot) -> None:
+    for path in killed_turns(store):
+        await close_turn(store, path, now, killed=True)
+
+
+def killed_turns(store: Store) -> list[Path]:
+    killed = []
+    for path in sorted(store.folder.glob("turns/*.open")):
+        if (lock := try_lock(path)) is not None:
+            os.close(lock)
+            killed.append(path)
+    return killed
+
+
+def done_turns(store: Store) -> list[Path]:
+    """The oldest first."""
+    return sorted(store.folder.glob("turns/*.done"))
+
+
+def read_turn(path: Path) -> Turn:
+    label, tree, changes, warnings = _read(path)
+    changes = [Change(name, old and Entry(*old), new and Entry(*new)) for name, old, new in changes]
+    return Turn(label, tree, changes, warnings)
+
+
+def trees_in_use(store: Store) -> set[str]:
+    running = {_read_open(path)[1].tree for path in store.folder.glob("turns/*.open")}
+    return running | {read_turn(path).tree for path in done_turns(store)}
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def _read_open(path: Path) -> tuple[str, Snapshot]:
+    label, before = _read(path)
+    return label, Snapshot(*before)
+
+
+def _read(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        path.unlink()
+        raise CheckpointError("the record of a turn was damaged, and is now deleted") from None
+
+
+def _uncovered_changes(root: Path, before: Snapshot, now: Snapshot) -> list[str]:
+    """Of what no checkpoint holds, the part that came, went or was written to."""
+    return [
+        name
+        for name in sorted({*before.uncovered, *now.uncovered})
+        if not roles.is_tool_folder(root / name)
+        and _was_written(islice(_all_under(root / name), _MOST_INSPECTED), before.taken_ns)
+    ]
+
+
+def _all_under(top: Path) -> Iterator[Path]:
+    yield top
+    if not top.is_symlink():
+        for folder, subfolders, files in os.walk(top):
+            yield from (Path(folder, name) for name in subfolders + files)
+
+
+def _was_written(paths: Iterable[Path], since_ns: int) -> bool:
+    try:
+        return any(path.lstat().st_ctime_ns > since_ns for path in paths)
+    except OSError:
+        return True
+
+
+def _moved_into_cover(root: Path, before: Snapshot, changes: list[Change]) -> set[str]:
+    """New files that are older than the turn and that no checkpoint held: after `mv data kept`,
+    to delete them would be to delete the user's only copy."""
+    held = {change.old.blob for change in changes if change.old}
+    return {
+        path
+        for path, old, new in changes
+        if old is None and new and new.blob and new.blob not in held
+        if (root / path).lstat().st_mtime_ns < before.taken_ns
+    }
+
+
+def _is_later(root: Path, change: Change, ended_ns: int) -> bool:
+    """A deletion leaves no time behind. It counts as the turn's, since undoing it loses nothing."""
+    return change.new is not None and _was_written([root / change.path], ended_ns)

@@ -1,0 +1,116 @@
+"""One folder's private store, outside it. Whoever holds a `Store` holds its lock.
+
+checkpoints/v1/HASH/
+    root          the path of the folder
+    git/          contents, and an index that spares git from reading unchanged files
+    survey.json   what the index leaves out
+    turns/        the journal
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import trio
+
+from hi.config.paths import data_dir
+from hi.workspace.history.git import CheckpointError, Git, git_in
+from hi.workspace.workspace import Workspace
+
+# Another format gets another folder, so two versions of hi never read each other's stores.
+_FORMAT = "v1"
+# This file outranks every .gitattributes, so git stores and restores the bytes on disk.
+_NO_CONVERSIONS = "* -text -filter -ident !eol !working-tree-encoding\n"
+_SETTINGS = "[core]\ncompression = 1\nprotectNTFS = false\nprotectHFS = false\n"
+# Longer than the first checkpoint of the largest tree that gets one.
+_LOCK_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Store:
+    workspace: Workspace
+    folder: Path
+    git: Git
+
+    async def read(self, blobs: Sequence[str]) -> dict[str, bytes]:
+        batch = await self.git.run("cat-file", "--batch", stdin="\n".join(blobs).encode())
+        contents, start = {}, 0
+        for blob in blobs:  # each is "ID blob SIZE\nCONTENT\n"
+            body = batch.index(b"\n", start) + 1
+            size = batch[start:body].split()[-1]
+            if not size.isdigit():
+                raise CheckpointError(f"the store is damaged; delete {self.folder}")
+            contents[blob] = batch[body : body + int(size)]
+            start = body + int(size) + 1
+        return contents
+
+
+@asynccontextmanager
+async def open_store(workspace: Workspace) -> AsyncIterator[Store]:
+    """Raises CheckpointError, also for any OSError in the block."""
+    root = workspace.root
+    if Path(workspace.env.get("HOME") or "/").resolve().is_relative_to(root):
+        raise CheckpointError("this folder holds your whole home, not one project")
+    folder = stores_folder(workspace.env) / hashlib.sha256(bytes(root)).hexdigest()[:24]
+    try:
+        lock = await _wait_for_lock(folder)
+        try:
+            git = replace(git_in(workspace), locks=(lock,)).using(
+                GIT_DIR=folder / "git", GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1"
+            )
+            if not (folder / "root").exists():
+                await _create(folder, git)
+            (folder / "git/index.lock").unlink(missing_ok=True)  # of a git that was killed
+            os.utime(folder)
+            yield Store(workspace, folder, git.using(GIT_WORK_TREE=root))
+        finally:
+            os.close(lock)
+    except OSError as error:
+        raise CheckpointError(f"{error.filename or folder}: {error.strerror}") from error
+
+
+def stores_folder(env: Mapping[str, str]) -> Path:
+    return data_dir(env) / "checkpoints" / _FORMAT
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock on a file or folder, or None if somebody else does."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def write_json(path: Path, value: object) -> None:
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(value))
+    draft.replace(path)
+
+
+async def _wait_for_lock(folder: Path) -> int:
+    with trio.move_on_after(_LOCK_SECONDS):
+        while True:
+            for each in (*reversed(folder.parents[:3]), folder):
+                each.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if (lock := try_lock(folder)) is not None:
+                return lock
+            await trio.sleep(0.02)
+    raise CheckpointError("another hi process keeps this folder's checkpoints locked")
+
+
+async def _create(folder: Path, git: Git) -> None:
+    await git.run("init", "--quiet", "--bare", "--template=")
+    for name in ("git/info", "turns"):
+        (folder / name).mkdir(exist_ok=True)
+    (folder / "git/info/attributes").write_text(_NO_CONVERSIONS)
+    with (folder / "git/config").open("a") as config:
+        config.write(_SETTINGS)
+    (folder / "root").write_bytes(bytes(git.folder))

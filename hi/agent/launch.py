@@ -43,7 +43,7 @@ class Launcher:
         self.config = Config()
         self._emit = emit
         keys.add(options.api_key)
-        keys.collect(self.config, env)
+        keys.collect({}, env)
 
     async def load(self, ask: Consent | None = None) -> None:
         """Read the config files. `ask` puts a project's untrusted settings to the user."""

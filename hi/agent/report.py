@@ -5,7 +5,7 @@ from typing import Any
 
 from hi import __version__
 from hi.agent.endings import TurnResult
-from hi.agent.events import Event, ReplyEnded, RoundStarted, StepStarted, TurnStarted
+from hi.agent.events import Event, ReplyEnded, RoundStarted, TurnStarted
 from hi.config.schema import ToolMode
 from hi.errors import HiError
 from hi.llm.errors import ErrorKind, ProviderError
@@ -46,9 +46,8 @@ class Report:
                 self.shapes.append(name)
             case RoundStarted(number):
                 self.rounds = number
-            case StepStarted():
-                self.steps += 1
             case ReplyEnded(reply):
+                self.steps += 1
                 self.usage += reply.usage
 
     def close(self, failure: HiError | None) -> None:

@@ -21,6 +21,9 @@ _IMAGE_TYPES = {
     rb"RIFF....WEBP": "image/webp",
 }
 _MENTION = re.compile(r"""(?<![^\s("'`])@(?:"([^"\n]+)"|((?:\\ |\S)+))""")
+_LOOKS_LIKE_FILE = re.compile(
+    r"^/|/[^/]*\.\w+$|\.(py|[jt]sx?|rs|go|[ch](pp)?|java|rb|sh|md|txt|json|ya?ml|toml|png|jpe?g)$"
+)
 _PUNCTUATION = ".,;:!?)\"'`"
 
 
@@ -52,6 +55,8 @@ def make_task(words: Sequence[str], piped: str, root: Path, warn: Callable[[str]
     paths: dict[Path, str] = {}
 
     def attach(name: str) -> bool:
+        if "\0" in name:
+            return False
         path = root / os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on an unknown ~user)
         if is_file := os.path.isfile(path):  # noqa: PTH113 (and on a name that is too long)
             paths.setdefault(path.resolve(), name)
@@ -63,7 +68,7 @@ def make_task(words: Sequence[str], piped: str, root: Path, warn: Callable[[str]
         if attach(written) or attach(bare) or attach(bare.removesuffix("'s")):
             return mention[0][1:]
         # `@property`, `@app.route` and `@types/node` are no files, and are common in tasks.
-        if re.search(r"/.*\.\w+$", bare):
+        if _LOOKS_LIKE_FILE.search(bare):
             warn(f"@{bare} is not a file, so nothing is attached for it")
         return mention[0]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hi.config import presets
-from hi.config.layers import KEY_SETTINGS, overlay
+from hi.config.layers import KEY_SETTINGS, overlay, site
 from hi.config.model import Model, Wire
 from hi.config.presets import ENGINE, PRESETS
 from hi.config.schema import Config, Profile
@@ -44,6 +44,10 @@ class NothingChosen(UsageError):
         super().__init__(_NO_MODEL)
 
 
+class UnusableKey(UsageError):
+    pass
+
+
 class Chooser:
     """`flags` is a profile made of the command line, and `profile` the name given with -p."""
 
@@ -58,7 +62,11 @@ class Chooser:
 
     def endpoint(self) -> Model:
         """The first choice. Its name is empty if no model is set."""
-        return self._settle(self._first_layers(), self._env.get("HI_API_KEY"))
+        layers = self._first_layers()
+        # With HI_BASE_URL, the key is that server's, and no other's.
+        its_url = self._flags.get("base_url") or self._env_layer().get("base_url")
+        is_for_another = its_url and site(its_url) != site(_strongest("base_url", layers))
+        return self._settle(layers, None if is_for_another else self._env.get("HI_API_KEY"))
 
     def chain(self, warn: Callable[[str], None]) -> tuple[Model, ...]:
         """The first choice, then its fallbacks. One that lacks a key or model is left out."""
@@ -85,26 +93,26 @@ class Chooser:
     def _layers(self, flags: Table, profile: Table) -> list[Table]:
         """Those that apply, strongest first."""
         env = self._env_layer()
-        default: Table = dict(self._config.default)
         has_url = "base_url" in flags or "base_url" in env
-        flags, profile, env, default = (
-            layer if "provider" in flags else self._with_provider_of_model(layer, has_url)
-            for layer in (flags, profile, env, default)
-        )
+        layers = [flags, profile, env, _left_by(profile, dict(self._config.default))]
+        if "provider" not in flags:
+            layers = [self._with_provider_of_model(layer, has_url) for layer in layers]
+        flags, profile, env, default = layers
         default = _with_provider_of_endpoint(default, "openai")
         profile = _with_provider_of_endpoint(profile, default.get("provider", "openai"))
-        if profile:
-            default.pop("fallback", None)
 
         # A bare URL means `openai`, but it can also move a provider that was asked for by name.
         voters = [flags if self._asked_for else _with_provider_of_endpoint(flags), profile]
         provider = _strongest("provider", [*voters, _with_provider_of_endpoint(env), default])
-        layers = [flags, profile, env, default]
-        layers = [layer for layer in layers if layer.get("provider", provider) == provider]
-        if self._asked_for and profile not in layers:
+
+        def applies(layer: Table) -> bool:
+            return bool(layer.get("provider", provider) == provider)
+
+        if self._asked_for and not applies(profile):
             raise UsageError(f"the profile `{self._asked_for}` is not for the provider {provider}")
-        if self._is_engine(provider) or (profile in layers and "provider" in profile):
-            env.pop("base_url", None)
+        if self._is_engine(provider) or ("provider" in profile and applies(profile)):
+            env = _without(env, "base_url")
+        layers = list(filter(applies, [flags, profile, env, default]))
         provider = provider or self._lister_of(_strongest("model", layers))
         return [{"provider": provider}, *layers] if provider else layers
 
@@ -202,9 +210,14 @@ class Chooser:
                 f"no API key for {url.split('/')[2]}: set {' or '.join(dict.fromkeys(variables))}, "
                 "or use --base-url or --provider local"
             )
+        if key and (owner := presets.other_vendor_of(key, url, self._env)):
+            raise UnusableKey(
+                f"the API key is one for {owner.split('/')[2]}, so it is not sent to "
+                f"{url.split('/')[2]}; choose that provider, or give another key"
+            )
         # The HTTP library's own complaint would quote the key.
         if key and not (key.isascii() and key.isprintable()):
-            raise UsageError(
+            raise UnusableKey(
                 "the API key holds a line break or a non-ASCII character; copy it again"
             )
         return url, protocol or presets.protocol_of(url), key
@@ -218,6 +231,18 @@ class Chooser:
                 shown = variable if variable.isupper() and variable.isidentifier() else "a variable"
                 raise UsageError(f"api_key_env names {shown}, which is unset")
         return key
+
+
+def _left_by(profile: Table, default: Table) -> Table:
+    """What `profile` may inherit. One that is an endpoint in itself takes no part of another."""
+    if "protocol" in profile or ("provider" in profile and profile.keys() & KEY_SETTINGS):
+        is_elsewhere = "protocol" in profile or default.keys() & {"base_url", "protocol"}
+        default = {} if is_elsewhere else default
+    return _without(default, "fallback") if profile else default
+
+
+def _without(layer: Table, setting: str) -> Table:
+    return {name: value for name, value in layer.items() if name != setting}
 
 
 def _strongest(setting: str, layers: list[Table]) -> Any:

@@ -1,5 +1,6 @@
 """Finds and reads the config files. A project's guarded settings count only with consent."""
 
+import re
 import stat
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Any
 
 from hi.config import trust
 from hi.config.keys import Keys, is_secret
-from hi.config.layers import overlay
+from hi.config.layers import overlay_file
 from hi.config.paths import user_config_file
 from hi.config.schema import FORMAT_VERSION, Config
 from hi.config.validation import Table, Validator, build, plain_key
@@ -41,18 +42,15 @@ async def load_config(
             continue
         table = parse(path, read(path))
         checked = check(path, table, env)
-        written = written_keys(table)
-        keys.add(*written)
-        if any(map(is_secret, written)):
+        if any(map(is_secret, written_keys(table))):
             _guard(path, may_change=path == own, warn=warn)
         if path in project:
             harmless, claim = trust.split(path, table)
             if not (trust.TrustStore(root, env).trusts(claim) or await consent(claim)):
                 checked = check(path, harmless, env)
-        merged = overlay(merged, checked)
-    config = build(Config, merged)
-    keys.collect(config, env)
-    return config
+        keys.collect(checked, env)
+        merged = overlay_file(merged, checked)
+    return build(Config, merged)
 
 
 def read(path: Path) -> bytes:
@@ -94,8 +92,8 @@ def written_keys(table: Mapping[str, Any]) -> list[str]:
     for name, value in table.items():
         if isinstance(value, dict):
             found += written_keys(value)
-        elif plain_key(name) == "api_key" and value and "${" not in str(value):
-            found.append(value)
+        elif plain_key(name) == "api_key" and not re.fullmatch(r"(\$\{\w+\})?", str(value)):
+            found.append(str(value))
     return found
 
 

@@ -1,9 +1,11 @@
 """Every API key that hi knows of, so that none is shown, stored, or passed to another program."""
 
+import json
 from collections.abc import Iterable, Mapping
 
+from hi.config.layers import endpoints_in
 from hi.config.presets import VENDOR_VARIABLES
-from hi.config.schema import Config
+from hi.config.validation import Table
 
 HIDDEN = "[hidden key]"
 
@@ -17,14 +19,21 @@ class Keys:
 
     def add(self, *values: object) -> None:
         found = {value.strip() for value in values if isinstance(value, str)}
+        found = set(filter(is_secret, found))
+        found |= {json.dumps(value)[1:-1] for value in found}  # as it stands in a request
         # The longest first, in case one is the start of another.
-        self._values = sorted({*self._values, *filter(is_secret, found)}, key=len, reverse=True)
+        self._values = sorted({*self._values, *found}, key=len, reverse=True)
 
-    def collect(self, config: Config, env: Mapping[str, str]) -> None:
-        """Add the keys of every endpoint, in use or not."""
+    def collect(self, settings: Table, env: Mapping[str, str]) -> None:
+        """Add the keys of the environment, and of every endpoint in a file's checked settings."""
         self.add(*(env.get(name) for name in _VARIABLES))
-        for entry in (config.default, *config.provider.values(), *config.profiles.values()):
+        for entry in endpoints_in(settings):
             self.add(entry.get("api_key"), env.get(entry.get("api_key_env", "")))
+
+    def start_of_key_at_end(self, text: str) -> int:
+        """How many of the last characters could be the start of a key."""
+        sizes = (n for key in self._values for n in range(1, len(key)) if text.endswith(key[:n]))
+        return max(sizes, default=0)
 
     def hide(self, text: str) -> str:
         for value in self._values:

@@ -33,6 +33,13 @@ VENDOR_VARIABLES: Mapping[str, tuple[str, ...]] = {
     "https://ollama.com": ("OLLAMA_API_KEY",),
 }
 
+_KEY_PREFIXES: Mapping[str, tuple[str, ...]] = {
+    OPENROUTER_URL: ("sk-or-",),
+    OPENAI_URL: ("sk-proj-", "sk-svcacct-"),
+    ANTHROPIC_URL: ("sk-ant-",),
+    GOOGLE_URL: ("AIza",),
+}
+
 
 def vendor_variables(url: str) -> tuple[str, ...]:
     """The variables whose keys belong to `url`. Only a vendor's own host has any, over HTTPS."""
@@ -41,6 +48,18 @@ def vendor_variables(url: str) -> tuple[str, ...]:
 
 def vendor_key(url: str, env: Mapping[str, str]) -> str | None:
     return next(filter(None, (env.get(name, "").strip() for name in vendor_variables(url))), None)
+
+
+def other_vendor_of(key: str, url: str, env: Mapping[str, str]) -> str | None:
+    """The URL of the vendor whose key this is, if `url` is a different vendor's."""
+    owner = _owner_of(key, env, likeliest=url)
+    return owner if vendor_variables(url) and site(owner) != site(url) else None
+
+
+def _owner_of(key: str, env: Mapping[str, str], likeliest: str) -> str | None:
+    by_look = (url for url, prefixes in _KEY_PREFIXES.items() if key.startswith(prefixes))
+    by_variable = (url for url in (likeliest, *VENDOR_VARIABLES) if key == vendor_key(url, env))
+    return next(by_look, None) or next(by_variable, None)
 
 
 def protocol_of(url: str) -> Wire:
@@ -62,8 +81,7 @@ def home_of(protocol: Wire | None, key: str | None, env: Mapping[str, str]) -> s
         case Wire.RESPONSES:
             return OPENAI_URL
     key = key or vendor_key(OPENROUTER_URL, env) or vendor_key(OPENAI_URL, env) or ""
-    is_openais = key == vendor_key(OPENAI_URL, env) or key.startswith(("sk-proj-", "sk-svcacct-"))
-    return OPENAI_URL if is_openais else OPENROUTER_URL
+    return OPENAI_URL if _owner_of(key, env, OPENROUTER_URL) == OPENAI_URL else OPENROUTER_URL
 
 
 def _ollama_url(host: str) -> str:

@@ -21,8 +21,8 @@ _FORMAT_VERSION = 1
 # Enough that switching between branches does not ask again.
 _KEPT_PER_PROJECT = 50
 
-# What can neither run a command, nor send anything anywhere, nor lift a limit on spending or
-# writing. All else needs consent, so a new setting is guarded until someone thinks about it.
+# What can neither run a command, nor send anything anywhere, nor lift a limit that the user set.
+# All else needs consent, so a new setting is guarded until someone thinks about it.
 _HARMLESS = (
     ("version",),
     ("quiet_startup",),
@@ -64,7 +64,13 @@ class Claim:
 
     @property
     def lines(self) -> list[str]:
-        return [f"{dotted(path)} = {json.dumps(value)}" for path, value in self.settings.items()]
+        """All as it is written, but for an endpoint's key."""
+
+        def shown(path: KeyPath, value: Any) -> str:
+            is_key = plain_key(path[0]) in _ROUTING and plain_key(path[-1]) == "api_key"
+            return "(a key)" if is_key and "${" not in str(value) else json.dumps(value)
+
+        return [f"{dotted(path)} = {shown(path, value)}" for path, value in self.settings.items()]
 
 
 def split(path: Path, table: Table) -> tuple[Table, Claim]:

@@ -30,7 +30,7 @@ Command = NewType("Command", str)
 
 URL_FORM = "must look like http://localhost:8080/v1 or https://host/v1"
 
-_REFERENCE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_REFERENCE = re.compile(r"\$(\$?)\{(\w+)(?::-([^{}]*))?\}")
 # Far above any count of tokens or seconds, and within what clocks and JSON readers can hold.
 _LARGEST = 10**9
 

@@ -8,6 +8,7 @@ from hi.config.keys import Keys
 from hi.config.model import Model, Wire
 from hi.config.schema import Config
 from hi.llm.compat import Adapting
+from hi.llm.discretion import Discreet
 from hi.llm.engine import HI_LOCAL, Engine
 from hi.llm.http import Http
 from hi.llm.local import OnEngine, pull
@@ -52,4 +53,4 @@ async def open_provider(
     adapter = getattr(import_module(f"hi.llm.adapters.{module}"), name)(http, model)
     provider: Provider = OnEngine(Adapting(adapter), engine) if engine else Adapting(adapter)
     async with http:
-        yield Retrying(ReadingTextCalls(Metered(provider, model)), config.retry)
+        yield Retrying(ReadingTextCalls(Metered(Discreet(provider, keys), model)), config.retry)

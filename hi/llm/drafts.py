@@ -13,6 +13,9 @@ from typing import Any
 from hi.llm.messages import Message, Part, Reasoning, Reply, Role, Text, ToolCall, Usage
 from hi.llm.provider import ReasoningDelta, StreamSink, TextDelta
 
+# Above any real count. It keeps a wild one from breaking sums and formats.
+MOST_TOKENS = 10**9
+
 
 class DraftText:
     """Text that arrives in pieces. JSON may cut an emoji's surrogate pair between two of them."""
@@ -54,6 +57,10 @@ class DraftCall:
     def is_empty(self) -> bool:
         return not any(piece.strip() for piece in self._pieces)
 
+    @property
+    def may_be_whole(self) -> bool:
+        return next((p for p in reversed(self._pieces) if p.strip()), "").rstrip().endswith("}")
+
     def parsed(self) -> dict[str, Any] | None:
         # By way of UTF-16, to join the surrogate pairs that were cut between pieces.
         units = "".join(self._pieces).encode("utf-16-le", "surrogatepass")
@@ -72,7 +79,7 @@ class DraftCall:
         elif arguments is None and not self.is_empty:
             defect = "its arguments are not a complete JSON object"
         return ToolCall(
-            str(self.id or ""), self.name or "unnamed", arguments or {}, defect, self.seal
+            str(self.id or ""), str(self.name or "unnamed"), arguments or {}, defect, self.seal
         )
 
 
@@ -101,4 +108,4 @@ def count(fields: Any, *path: str) -> int:
     """The number at `path`, or 0. Endpoints leave out, or null, what they do not count."""
     for name in path:
         fields = (fields or {}).get(name)
-    return max(int(fields or 0), 0)
+    return min(max(int(fields or 0), 0), MOST_TOKENS)

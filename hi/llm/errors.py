@@ -41,6 +41,7 @@ class Unreachable(ProviderError):
         super().__init__(ErrorKind.NETWORK, message, is_final=is_final)
 
 
+_SECONDS = r"\d{1,12}(\.\d+)?"
 _SHOWN_CHARS = 400
 _HINTS = {
     401: "check the API key",
@@ -50,12 +51,13 @@ _HINTS = {
 
 # Overflow has no status of its own, only wordings.
 _OVERFLOW = re.compile(
-    r"context[ _](length|size|window|limit)|maximum (context|prompt)|(?<!string )too long"
+    r"context[ _](length|size|window|limit)|maximum (context|prompt)"
+    r"|(prompt|input|messages?|conversation|request)( is| was| are)? too long"
     r"|exceeds the maximum number of tokens"
 )
 _WINDOW = re.compile(
     r'(?:length is|length of(?: only)?|size \(|"n_ctx": ?|tokens allowed \(?|\d(?: tokens)? >)'
-    r" ?(\d{3,})"
+    r" ?(\d{3,9})\b"
 )
 _BAD_KEY = re.compile(r"api_key_invalid|api key not valid|incorrect api key")
 # "Quota" alone says nothing: Google has that word for a limit that passes in seconds.
@@ -88,9 +90,13 @@ def refusal(
     if status is None or status == 200:
         status = _status_within(words) or status or 500
     is_spent = status == 402 or (status < 500 and _SPENT.search(words) is not None)
-    error = ProviderError(_kind(status, words, is_spent), message, is_final=is_spent)
+    wait = _wait(headers or {}, words)
+    # Whatever its words, an endpoint that names a time expects to serve again. Google names one
+    # even for a day's quota.
+    is_final = is_spent and (wait is None or "perday" in words)
+    error = ProviderError(_kind(status, words, is_spent), message, is_final=is_final)
     error.words = words
-    error.retry_after = _wait(headers or {}, words)
+    error.retry_after = wait
     if error.kind is ErrorKind.OVERFLOW and (stated := _WINDOW.search(words)):
         error.limit = int(stated[1])
     return error
@@ -134,9 +140,9 @@ def _status_within(words: str) -> int | None:
 def _wait(headers: Mapping[str, str], words: str) -> float | None:
     """How many seconds the endpoint asks to be left alone."""
     stated = headers.get("retry-after", "").strip()
-    if re.fullmatch(r"\d+(\.\d+)?", milliseconds := headers.get("retry-after-ms", "")):
+    if re.fullmatch(_SECONDS, milliseconds := headers.get("retry-after-ms", "")):
         return float(milliseconds) / 1000
-    if re.fullmatch(r"\d+(\.\d+)?", stated):
+    if re.fullmatch(_SECONDS, stated):
         return float(stated)
     with suppress(OverflowError, ValueError):
         if date := parsedate_tz(stated):

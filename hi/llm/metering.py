@@ -36,9 +36,12 @@ class Metered(Wrapper):
         return reply
 
 
+def is_free(model: Model) -> bool:
+    return model.prices is None and (model.base_url is None or model.protocol is Wire.OLLAMA)
+
+
 def prices_of(model: Model) -> Prices | None:
-    is_free = model.base_url is None or model.protocol is Wire.OLLAMA
-    return model.prices or (_FREE if is_free else None)
+    return _FREE if is_free(model) else model.prices
 
 
 def may_know_cost(model: Model) -> bool:

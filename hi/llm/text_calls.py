@@ -27,8 +27,9 @@ _PARAMETER = re.compile(r"\s*<parameter=([^>\s]+)>\n?(.*?)\n?</parameter>\s*", r
 class ReadingTextCalls(Wrapper):
     async def complete(self, request: Request, emit: StreamSink) -> Reply:
         reply = await self.inner.complete(request, emit)
-        if request.tools and not (reply.message.calls or reply.is_cut):  # noqa: SIM102
-            if calls := calls_in(reply.message.text, request.tools):
+        if request.tools and not (reply.message.calls or reply.is_cut):
+            calls = calls_in(reply.message.text, request.tools)
+            if calls and {call.name for call in calls} <= {tool.name for tool in request.tools}:
                 # With no origin, as it is no longer what the model signed.
                 return replace(reply, message=Message(Role.ASSISTANT, tuple(calls)))
         return reply
@@ -52,9 +53,11 @@ def calls_in(text: str, tools: Sequence[ToolSpec]) -> list[ToolCall]:
 
 
 def ends_with_call(text: str) -> bool:
-    """Whether the model seems to have stopped for the result of a call that could not be read."""
+    """Whether the model seems to have stopped for the result of a call that was not run."""
     text = text.strip()
     if text.endswith((_CLOSING, "</function>")) or text.startswith((_OPENING, *_MARKERS)):
+        return True
+    if calls_in(text, ()) or re.search(rf"{_OPENING}\s*[{{<]", text.rpartition(_CLOSING)[2]):
         return True
     try:
         json.loads(text)  # whole, and so an answer that only resembles a call

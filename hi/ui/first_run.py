@@ -7,11 +7,12 @@ import trio
 
 from hi.agent.launch import Launcher
 from hi.config import presets
-from hi.config.choice import Chooser
+from hi.config.choice import Chooser, UnusableKey
 from hi.config.editing import edit_config
+from hi.config.files import PROJECT_FILES
 from hi.config.paths import user_config_file
 from hi.config.schema import Profile
-from hi.config.validation import Table, check_one
+from hi.config.validation import KeyPath, Table, check_one
 from hi.errors import HiError, UsageError
 from hi.llm.errors import ErrorKind, ProviderError
 from hi.ui.questions import Questions
@@ -50,15 +51,25 @@ class FirstRun:
                 if "model" not in settings:
                     settings["model"] = await self._pick_model(settings)
                 break
-            except ProviderError as error:
+            except (ProviderError, UnusableKey) as error:
                 screen.line(str(error), "red")
 
         path = user_config_file(self.launcher.env)
-        edit_config(path, {("default", k): v for k, v in settings.items()}, self.launcher.env)
+        changes: dict[KeyPath, str] = {("default", key): value for key, value in settings.items()}
+        if "profile" in settings:
+            changes = {("default_profile",): settings["profile"]}
+        edit_config(path, changes, self.launcher.env)
         screen.line(f"Saved in {path}.", "green")
 
     async def _offers(self) -> dict[str, Table]:
-        env, offers = self.launcher.env, {}
+        env = self.launcher.env
+        # A project's profile would be unknown in every other folder.
+        has_project_file = any((self.launcher.root / name).exists() for name in PROJECT_FILES)
+        offers: dict[str, Table] = {
+            f"the profile {name}": {"profile": name, "model": profile["model"]}
+            for name, profile in self.launcher.config.profiles.items()
+            if "model" in profile and not has_project_file
+        }
         for vendor, (url, settings) in _VENDORS.items():
             if variable := next((v for v in presets.vendor_variables(url) if env.get(v)), None):
                 offers[f"{vendor}, with the key in {variable}"] = settings

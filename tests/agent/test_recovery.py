@@ -117,7 +117,7 @@ def test_a_call_written_as_text_runs(run, server, project):
     written = '<tool_call>{"name": "write", "arguments": {"path": "a", "content": "b"}}</tool_call>'
     server.will(say(written), say('{"name": "teleport", "arguments": {}}'), say("Done."))
     assert run().answer == "Done." and (project / "a").read_text() == "b"
-    assert "no such tool" in server.last_said()
+    assert "does not run" in server.last_said()
 
 
 @pytest.mark.parametrize(

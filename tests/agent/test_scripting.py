@@ -148,7 +148,7 @@ def test_no_key_reaches_the_model_the_output_the_logs_or_the_report(hi, server, 
     text = f'provider.a.api_key = "{stored}"\nprovider.b.api_key = "${{OWN}}"'
     fill(project, {"own.toml": text, ".env": f"A={in_use}\nB={named}\n"})
     hi.env |= {"OWN": named, "HI_LOG": "debug", "HI_DEBUG_STREAM": "1"}
-    echo = f"data: {json.dumps(chunk('stop', content=f'It is {in_use}'))}\n\n".encode()
+    echo = b"".join(say(f"It is {in_use}, ", named[:5], named[5:]).pieces)
     server.will(
         call("bash", command="cat .env own.toml; env"),
         call("write", path=".env", content="A=[hidden key]\n"),
@@ -159,6 +159,8 @@ def test_no_key_reaches_the_model_the_output_the_logs_or_the_report(hi, server, 
     done = hi(*flags, "--output", output, "@.env", "go")
 
     seen = done.stdout + done.stderr + hi.report_path.read_text() + json.dumps(server.requests)
+    if output == "json":
+        seen += "".join(json.loads(line).get("delta", "") for line in done.stdout.splitlines())
     assert not [key for key in keys if key in seen]
     assert "[hi.stream] data: " in done.stderr and "answered 200" in done.stderr
     assert "A=[hidden key]" in server.last_said(1) and "OWN=" not in server.last_said(1)

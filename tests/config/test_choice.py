@@ -223,3 +223,36 @@ def test_a_profile_does_not_inherit_the_defaults_fallback(chain):
 def test_a_fallback_with_no_key_is_left_out_aloud(chain, events):
     assert len(chain(profiles(a=""), profile="a", fallback=["anthropic/claude"])) == 1
     assert "ANTHROPIC_API_KEY" in events[0].text and events[0].is_warning
+
+
+FIRST_RUN = f'default = {{ provider = "openai", base_url = "{OPENROUTER_URL}", model = "cloud" }}\n'
+
+
+@pytest.mark.parametrize("own", [FIRST_RUN, f'default_profile = "sonnet"\n{OWN}'])
+def test_a_projects_choice_takes_nothing_from_the_users(chain, project, own):
+    (project / "hi.toml").write_text('default = { provider = "ollama", model = "q" }')
+    assert [where(model) for model in chain(own, VENDORS, approve=True)] == [(OLLAMA, None)]
+
+
+@pytest.mark.parametrize(
+    ("default", "profile", "expected"),
+    [
+        (FIRST_RUN, 'provider = "openai", api_key_env = "OPENAI_API_KEY"', (OPENAI_URL, "openai")),
+        ('default.api_key = "routers"\n', 'protocol = "anthropic"', (ANTHROPIC_URL, "anthropic")),
+    ],
+)
+def test_a_profile_that_is_an_endpoint_shares_no_key_or_url(choose, default, profile, expected):
+    text = f'{default}profiles.p = {{ model = "m", {profile} }}'
+    assert where(choose(text, VENDORS, profile="p")) == expected
+
+
+def test_the_key_of_an_ignored_url_is_ignored_too(choose):
+    variables = VENDORS | {"HI_BASE_URL": A, "HI_API_KEY": "for-a"}
+    model = choose('profiles.p = { provider = "anthropic", model = "m" }', variables, profile="p")
+    assert where(model) == (ANTHROPIC_URL, "anthropic")
+
+
+@pytest.mark.parametrize("key", ["sk-ant-1", "gemini"])
+def test_one_vendors_key_is_refused_for_another(choose, key):
+    with pytest.raises(UsageError, match=r"not sent to openrouter\.ai"):
+        choose("", VENDORS | {"HI_API_KEY": key}, model="m")

@@ -95,3 +95,22 @@ def test_a_record_that_cannot_be_read_is_named_and_left(load, own_file, project,
     with pytest.raises(UsageError, match=words):
         load(approve=True)
     assert own_file.with_name("trust.json").read_text() == text
+
+
+def test_an_untrusted_file_cannot_have_text_hidden_by_calling_it_a_key(load, project):
+    fill(project, {"hi.toml": 'mcp.x.env.api_key = "/usr/local/bin"'})
+    assert load().keys.hide("/usr/local/bin") == "/usr/local/bin"
+
+
+def test_a_key_that_a_project_overrides_is_still_hidden(load, project):
+    fill(project, {"hi.toml": ROUTE})
+    launcher = load('default.api_key_env = "WORK"', {"WORK": "sk-work-0001"}, approve=True)
+    assert "WORK" not in launcher.keys.scrub(launcher.env)
+
+
+def test_a_project_can_tighten_the_users_limits_and_rules_but_not_lift_them(load, project):
+    own = 'agent.max_turns = 5\nverify.max_rounds = 5\npermission.deny = "a: b"'
+    fill(project, {"hi.toml": own.replace("5", "9", 1).replace("5", "1").replace("a: b", "c: d")})
+    config = load(own, approve=True).config
+    assert (config.agent.max_turns, config.verify.max_rounds) == (5, 1)
+    assert config.permission.deny == ("a: b", "c: d")

@@ -158,6 +158,8 @@ async def test_a_stream_that_breaks_off_is_a_failure_worth_retrying(ask, rest):
         (refuse(429, "slow\ndown"), ErrorKind.RATE_LIMIT, "slow down"),
         (refuse(400, "no", code="context_length_exceeded"), ErrorKind.OVERFLOW, "400: no"),
         (refuse(400, "tools are not supported"), ErrorKind.UNSUPPORTED, "tools are not"),
+        (refuse(500, "the upstream took too long"), ErrorKind.SERVER, "too long"),
+        (refuse(400, "context length is " + "9" * 5000), ErrorKind.OVERFLOW, "999"),
         (Response([b"Bad Gateway"], 502, "text/plain"), ErrorKind.SERVER, "Bad Gateway"),
         (Response([b"<html>"], 200, "text/html"), ErrorKind.UNSUPPORTED, "base URL"),
         (as_json({"error": "no such route"}), ErrorKind.UNSUPPORTED, "no such route"),
@@ -229,6 +231,7 @@ async def test_a_server_that_does_not_stream_is_understood(ask):
 @pytest.mark.parametrize(
     ("usage", "expected"),
     [
+        ({"cost": float("inf"), "prompt_tokens": 10**400}, Usage(10**9)),
         ({"cost": 0.5}, Usage(cost=0.5)),
         (
             {"cost": 1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}},

@@ -40,6 +40,7 @@ def test_a_reply_that_is_only_calls_is_read(text, count):
         ('{"name": "job", "parameters": {}, "steps": []}', False),
         *((text, False) for text in ("[]", "42", "", "[" * 100_000)),
         (f"Let me look.\n{TAGGED}", True),
+        (f"Let me look.\n<tool_call>{CALL}", True),
         (f"{TAGGED} Done!", True),
         (TAGGED.replace("}}", "}"), True),
         (CALL[:-5], True),

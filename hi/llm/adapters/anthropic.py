@@ -116,7 +116,7 @@ class Anthropic(Adapter):
             with self.expecting("a list of models"):
                 for entry in page["data"]:
                     window = stated(entry, "max_input_tokens", int)
-                    models.append(ModelInfo(entry["id"], context=window))
+                    models.append(ModelInfo(entry["id"].strip(), context=window))
                 if not page.get("has_more") or cursor.get("after_id") == page["last_id"]:
                     break
                 cursor = {"after_id": page["last_id"]}

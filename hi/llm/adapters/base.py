@@ -36,7 +36,7 @@ _ABOUT_EFFORT = re.compile(r"effort|think|reasoning|supported values")
 _LAST_LIMITS = ("max_completion_tokens", "max_output_tokens")
 _BAD_SEAL = re.compile(r"invalid.{0,20}signature|corrupted thought|encrypted.content.*verif")
 _MOST_OUTPUT = re.compile(
-    r"> (\d+), which is the maximum|at most (\d+) completion|a value <= (\d+)"
+    r"> (\d{1,9}), which is the maximum|at most (\d{1,9}) completion|a value <= (\d{1,9})"
 )
 
 
@@ -195,4 +195,5 @@ class Adapter(ABC):
 def stated(fields: Any, name: str, kind: type) -> Any:
     """`fields[name]` if it is there and of that kind, else None."""
     value = fields.get(name) if isinstance(fields, dict) else None
-    return value if type(value) is kind else None
+    is_wild = type(value) is int and not 0 < value < 10**15
+    return value if type(value) is kind and not is_wild else None

@@ -62,7 +62,7 @@ class ChatReader:
     def _add_to_call(self, fragment: Any) -> None:
         function = fragment.get("function") or {}
         index, call_id, name = fragment.get("index"), fragment.get("id"), function.get("name")
-        call = self._continued_call(index, call_id, name)
+        call = self._continued_call(index, call_id, name, function.get("arguments"))
         if call is None:
             call = DraftCall(call_id)
             self._calls.append((index, call))
@@ -72,7 +72,7 @@ class ChatReader:
             call.seal["extra_content"] = extra
 
     def _continued_call(
-        self, index: int | None, call_id: str | None, name: str | None
+        self, index: int | None, call_id: str | None, name: str | None, arguments: object
     ) -> DraftCall | None:
         """The call that a fragment belongs to, or None if it starts one.
 
@@ -84,7 +84,10 @@ class ChatReader:
         if not in_slot or (name and call_id and not with_id):
             return None
         latest = (with_id or in_slot)[-1]
-        if name and latest.name and (name != latest.name or latest.parsed() is not None):
+        # Parsing at every fragment would take time with the square of the call's size.
+        may_open = not isinstance(arguments, str) or arguments.lstrip()[:1] in ("", "{")
+        is_next = name and may_open and latest.may_be_whole and latest.parsed() is not None
+        if name and latest.name and (name != latest.name or is_next):
             return None
         return latest
 
@@ -135,12 +138,14 @@ def _add_detail(details: list[dict[str, Any]], piece: dict[str, Any]) -> None:
         details.append(dict(piece))
 
 
+def _dollars(amount: Any) -> float | None:
+    return amount if type(amount) in (int, float) and 0 <= amount < 1e9 else None
+
+
 def _usage(usage: Any) -> Usage:
-    cost = usage.get("cost")
-    if type(cost) not in (int, float) or not cost >= 0:
-        cost = None
-    elif usage.get("is_byok"):  # OpenRouter's own fee is then all that `cost` holds
-        cost += (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0
+    cost = _dollars(usage.get("cost"))
+    if cost is not None and usage.get("is_byok"):  # `cost` is then only OpenRouter's own fee
+        cost += _dollars((usage.get("cost_details") or {}).get("upstream_inference_cost")) or 0
     prompt = count(usage, "prompt_tokens")
     return Usage(
         input=prompt,

@@ -66,7 +66,7 @@ class Gemini(Adapter):
             "thinkingConfig": self._thinking(),
         }
         declarations = [_declaration(tool) for tool in request.tools]
-        name = quote(self.model.name.removeprefix("models/"), safe="")
+        name = quote(self.model.name.removeprefix("models/"), safe="", errors="replace")
         return f"models/{name}:streamGenerateContent?alt=sse", {
             "systemInstruction": {"parts": [{"text": request.system}]} if request.system else None,
             "contents": contents,

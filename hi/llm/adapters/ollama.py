@@ -87,7 +87,7 @@ class Ollama(Adapter):
     async def list_models(self) -> list[ModelInfo]:
         page = await self.http.json(self.url("tags"), self.headers)
         with self.expecting("a list of models"):
-            return [ModelInfo(entry["name"]) for entry in page["models"] or ()]
+            return [ModelInfo(entry["name"].strip()) for entry in page["models"] or ()]
 
     async def describe(self) -> tuple[Adapter, ModelInfo]:
         name = self.model.name
@@ -95,7 +95,7 @@ class Ollama(Adapter):
             shown = await self.http.json(self.url("show"), self.headers, {"model": name})
             facts = shown.get("model_info") or {}
             longest = stated(facts, f"{facts.get('general.architecture')}.context_length", int)
-            chosen = re.search(r"^num_ctx +(\d+)", shown.get("parameters") or "", re.MULTILINE)
+            chosen = re.search(r"^num_ctx +(\d{1,9})", shown.get("parameters") or "", re.MULTILINE)
             abilities = stated(shown, "capabilities", list)
             adapter = replace(
                 self,

@@ -1,0 +1,140 @@
+"""Rewrites a tool's input schema in the plain JSON Schema that every model's API takes.
+
+An API refuses the whole request for one schema that it dislikes, and Ollama shows the model nothing
+of a `$ref`. So references are written out, the top is one object, and only well-formed keywords of
+a known list stay. The result may allow more than the original; the server checks each call anyway.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import unquote
+
+Schema = dict[str, Any]
+
+_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+# Written out, a few references that share others would grow without bound.
+_MOST_NODES = 1000
+_DEEPEST = 16
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value >= 0
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, str | bool | None) or _is_number(value)
+
+
+# Not `pattern`: the dialects of regular expressions differ, and an API refuses what it cannot read.
+_KEPT: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(("description", "format", "x-mcp-header"), _is_text),
+    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), _is_number),
+    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), _is_count),
+    "default": _is_scalar,
+    "enum": lambda values: bool(_list(values)) and all(map(_is_scalar, values)),
+}
+
+
+def plain_schema(schema: object) -> Schema:
+    top = _Rewriter(schema).rewrite(schema, ())
+    properties = _all_properties(top)
+    required = {"required": top["required"]} if top.get("required") else {}
+    return {"type": "object", "properties": properties} | required
+
+
+def _all_properties(schema: Schema) -> Schema:
+    """Its own and those of its alternatives, which neither OpenAI nor Anthropic allows on top."""
+    choices: dict[str, list[Schema]] = {}
+    for option in schema.get("anyOf", ()):
+        for name, each in _all_properties(option).items():
+            if each not in choices.setdefault(name, []):
+                choices[name].append(each)
+    offered = {name: {"anyOf": each} if each[1:] else each[0] for name, each in choices.items()}
+    return offered | _table(schema.get("properties"))
+
+
+class _Rewriter:
+    def __init__(self, root: object) -> None:
+        self._root = root
+        self._nodes = 0
+
+    def rewrite(self, node: object, trail: tuple[str, ...]) -> Schema:
+        """`trail` has an entry for each level above: the reference followed there, or ""."""
+        self._nodes += 1
+        if not isinstance(node, dict):
+            return {}
+        reference = str(node.get("$ref", ""))
+        is_circular = bool(reference) and reference in trail
+        if is_circular or len(trail) > _DEEPEST or self._nodes > _MOST_NODES:
+            return {}
+        trail = (*trail, reference)
+
+        parts = [self._target(reference)] if reference else []
+        schema: Schema = {}
+        for part in (*parts, *_list(node.get("allOf"))):
+            schema = _both(schema, self.rewrite(part, trail))
+        schema = _both(schema, self._own_keywords(node, trail))
+        if "required" in schema:
+            names = _all_properties(schema)
+            schema["required"] = [name for name in schema["required"] if name in names]
+        return schema
+
+    def _own_keywords(self, node: Schema, trail: tuple[str, ...]) -> Schema:
+        if "const" in node:
+            node = node | {"enum": [node["const"]]}
+        written = _list(node.get("type")) or [node.get("type")]
+        types = [kind for kind in _TYPES if kind in (str(each).lower() for each in written)]
+        own: Schema = {"type": types if types[1:] else types[0]} if types else {}
+        own |= {key: node[key] for key, fits in _KEPT.items() if key in node and fits(node[key])}
+
+        if options := _list(node.get("anyOf")) or _list(node.get("oneOf")):
+            own["anyOf"] = [self.rewrite(option, trail) for option in options]
+        if properties := _table(node.get("properties")):
+            own["properties"] = {
+                name: self.rewrite(each, trail)
+                for name, each in properties.items()
+                if each is not False
+            }
+        if required := [name for name in _list(node.get("required")) if isinstance(name, str)]:
+            own["required"] = list(dict.fromkeys(required))
+        if others := _table(node.get("additionalProperties")):
+            own["additionalProperties"] = self.rewrite(others, trail)
+        if "array" in types:  # OpenAI refuses an array without `items`
+            places = _list(node.get("prefixItems")) or _list(node.get("items"))
+            own["items"] = self.rewrite({"anyOf": places} if places else node.get("items"), trail)
+        return own
+
+    def _target(self, reference: str) -> object:
+        """None for a reference to another document, which hi does not fetch."""
+        first, *steps = unquote(reference).split("/")
+        node = self._root if first == "#" else None
+        for step in steps:
+            children = _table(node) or {str(i): each for i, each in enumerate(_list(node))}
+            node = children.get(step.replace("~1", "/").replace("~0", "~"))
+        return node
+
+
+def _both(first: Schema, second: Schema) -> Schema:
+    merged = first | second
+    if "properties" in first and "properties" in second:
+        merged["properties"] = first["properties"] | second["properties"]
+    if "required" in first and "required" in second:
+        merged["required"] = list(dict.fromkeys(first["required"] + second["required"]))
+    return merged
+
+
+def _list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _table(value: object) -> Schema:
+    return value if isinstance(value, dict) else {}

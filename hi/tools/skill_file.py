@@ -12,9 +12,10 @@ from hi.workspace.files import read_bytes
 _LONGEST_NAME = 64
 _LONGEST_DESCRIPTION = 1024
 
-_FRONT_MATTER = re.compile(r"(\s*)---[ \t]*\n(.*?)^[ \t]*(?:---|\.\.\.)[ \t]*$", re.S | re.M)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^[ \t]*(?:---|\.\.\.)[ \t]*$", re.S | re.M)
 # `key: text` with no quotes, and the indented lines that go on with it.
 _BARE_VALUE = re.compile(r"""^([\w-]+) *:[^\S\n]*([^\s"'|>].*(?:\n+ +\S.*)*)""", re.M)
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class SkillError(HiError):
@@ -52,14 +53,18 @@ def _front_matter(text: str) -> dict[str, Any]:
 
     if not (found := _FRONT_MATTER.match(text)):
         raise SkillError("it must start with `name:` and `description:` between two lines of ---")
-    source = _BARE_VALUE.sub(_protected, textwrap.dedent(found[2].expandtabs(2)))
+    source = _BARE_VALUE.sub(_protected, textwrap.dedent(found[1].expandtabs(2)))
     try:
         # This loader makes only strings, lists and dicts, so `name: 2024` is a name.
         fields = yaml.load(source, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + found[1].count(chr(10)) + 2}" if mark else ""
-        raise SkillError(f"its front matter is not valid YAML{where}") from None
+    except yaml.MarkedYAMLError as error:
+        mark = error.context_mark or error.problem_mark
+        line = text.count("\n", 0, found.start(1)) + (mark.line if mark else 0) + 1
+        raise SkillError(f"its front matter is not valid YAML at line {line}") from None
+    except yaml.reader.ReaderError:
+        raise SkillError("its front matter holds a control character") from None
+    except RecursionError:
+        raise SkillError("its front matter is nested too deeply") from None
     items = fields.items() if isinstance(fields, dict) else ()
     return {key.lower().replace("_", "-"): value for key, value in items}
 
@@ -74,4 +79,4 @@ def _text(fields: dict[str, Any], key: str) -> str:
     value = fields.get(key, "")
     if not isinstance(value, str):
         raise SkillError(f"its `{key}` must be text")
-    return " ".join("".join(c if c.isprintable() else " " for c in value).split())
+    return " ".join(_UNPRINTABLE.sub(" ", value).split())

@@ -104,7 +104,7 @@ def main():
         request = json.loads(line)
         try:
             if (result := answer(request["method"], request.get("params", {}))) is not None:
-                send(id=request["id"], result=result | (MODERN if "speaks" in SCRIPT else {}))
+                send(id=request["id"], result=(MODERN if "speaks" in SCRIPT else {}) | result)
         except Refusal as refusal:
             send(id=request["id"], error=refusal.args[0])
     if SCRIPT.get("stubborn"):

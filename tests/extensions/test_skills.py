@@ -96,6 +96,7 @@ async def test_all_six_folders_count_and_the_nearest_wins(load, project, home, e
         ("Fix issue #7 in C# # a comment", "Fix issue #7 in C#"),
         ("[beta] `x` *y*", "[beta] `x` *y*"),
         ("yes", "yes"),
+        ("می\u200cشود", "می\u200cشود"),
         ("Größe\nargument-hint: [a] [b]\nmetadata:\n  tags: [x]\ntools:\n- a", "Größe"),
         ('"a\\e[2Jb"', "a [2Jb"),
         ("x" * 2000, "x" * 1024),
@@ -132,12 +133,13 @@ async def test_a_file_as_people_save_it_gives_the_same_skill(load, project, file
         ("---\njust words\n---\n", "needs a `description`"),
         ('\n---\nname: a\ndescription: "open\n---\n', "not valid YAML at line 4"),
         ("---\ndescription:\n  - a\n---\n", "`description` must be text"),
-        ("---\n" + "[" * 5000 + "\n---\n", "not valid YAML"),
+        ("---\n" + "[" * 5000 + "\n---\n", "nested too deeply"),
+        (skill("a", "\x1b[1mBold"), "a control character"),
         (skill("x" * 65), "longer than 64"),
         (skill("a", "Größe").encode("latin-1"), "save it as UTF-8"),
         (skill("a").encode("utf-16"), "UTF-16"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 async def test_a_broken_skill_is_named_and_the_rest_load(load, project, warnings, content, problem):
     fill(project, {HERE: PLAIN, ".hi/skills/broken/SKILL.md": content})

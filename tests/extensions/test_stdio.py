@@ -14,6 +14,7 @@ from hi.config.keys import Keys
 from hi.tools.mcp import process
 from hi.tools.mcp.hub import State, Status
 from hi.tools.mcp.server import Program, Server
+from hi.tools.tool import ToolError
 from tests.agent.helpers import fill, has_ended, is_running, pid_in
 from tests.extensions.helpers import command, connected, heard, scripted, until
 
@@ -159,7 +160,7 @@ async def test_a_crash_is_reported_and_the_tools_go(workspace):
         problem = "MCP server s exited with status 1: out of luck"
         assert await mcp.error("s_do", exit="out of luck") == f"{problem}; the call may have run"
         assert (mcp.warnings, await mcp.hub.tools()) == ([problem], [])
-        with pytest.raises(Exception, match="exited with status 1"):
+        with pytest.raises(ToolError, match="exited with status 1"):
             await tool.run({})
     assert len(pids(workspace.root)) == 1
 

@@ -89,13 +89,15 @@ class _Transport(httpx2.AsyncHTTPTransport):
         except httpx2.TransportError as error:
             raise Disconnected(f"cannot be reached at {self._name}: {_cause(error)}") from None
         if response.is_error and request.method == "POST":
-            return await _as_rpc_error(response)
+            return await _as_rpc_error(request, response)
         return response
 
 
-async def _as_rpc_error(response: httpx2.Response) -> httpx2.Response:
+async def _as_rpc_error(request: httpx2.Request, response: httpx2.Response) -> httpx2.Response:
     """The server's own JSON-RPC error, or else one whose code is the HTTP status."""
     status, body = response.status_code, await response.aread()
+    if status == 400 and "Mcp-Session-Id" in request.headers and b"session id" in body.lower():
+        status = 404  # as the protocol has it; many servers say "No valid session ID provided"
     if b'"jsonrpc"' in body and status not in (401, 403):
         return httpx2.Response(status, headers={"Content-Type": "application/json"}, content=body)
     error = {"code": status, "message": status_text(status)}

@@ -6,6 +6,7 @@ No call is sent twice, unless the server has said that it did not act on the fir
 import importlib
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -120,7 +121,8 @@ class Link:
         life = self._life
         if self.server.may_restart and (life.problem or (life.session and life.session.is_retired)):
             life = self._life = self._start()
-        await life.settled.wait()
+        if not life.session:  # any needless wait would let another call retire it meanwhile
+            await life.settled.wait()
         if life.session and not life.session.is_retired:
             return life, life.session
         await life.over.wait()
@@ -159,7 +161,8 @@ class Link:
                 life.session = session
                 life.settled.set()
                 async for _ in session.changes:
-                    await self._list(session)
+                    with trio.move_on_after(seconds), suppress(ServerError):  # the old list stays
+                        await self._list(session)
         if starting.cancelled_caught:
             raise ServerError(f"was not ready within {seconds:g} s (its `start_timeout_secs`)")
 

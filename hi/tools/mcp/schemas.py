@@ -47,7 +47,7 @@ _KEPT: dict[str, Callable[[Any], bool]] = {
 def plain_schema(schema: object) -> Schema:
     top = _Rewriter(schema).rewrite(schema, ())
     properties = _all_properties(top)
-    required = {"required": top["required"]} if top.get("required") else {}
+    required = {"required": top["required"]} if "required" in top else {}
     return {"type": "object", "properties": properties} | required
 
 
@@ -83,9 +83,9 @@ class _Rewriter:
         for part in (*parts, *_list(node.get("allOf"))):
             schema = _both(schema, self.rewrite(part, trail))
         schema = _both(schema, self._own_keywords(node, trail))
-        if "required" in schema:
-            names = _all_properties(schema)
-            schema["required"] = [name for name in schema["required"] if name in names]
+        names = _all_properties(schema)
+        if required := [name for name in schema.pop("required", ()) if name in names]:
+            schema["required"] = required
         return schema
 
     def _own_keywords(self, node: Schema, trail: tuple[str, ...]) -> Schema:

@@ -16,6 +16,7 @@ from hi.agent.events import Event
 from hi.agent.launch import Launcher
 from hi.agent.report import Report
 from hi.agent.task import make_task
+from hi.agent.turn import run_turn
 from hi.config.keys import Keys
 from hi.config.options import Options
 from hi.errors import HiError, UsageError, first_in
@@ -76,7 +77,7 @@ async def run_async(
         await launcher.load()
         asked = make_task([task], "", launcher.root, launcher.warn)
         async with launcher.open_agent() as agent:
-            report.result = await agent.run_turn(asked)
+            report.result = await run_turn(agent, asked)
         view.show_result(report.result)
         report.result.raise_if_failed()
     except* HiError as group:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from hi.agent.events import dollars
+from hi.agent.events import dollars, some_of
 from hi.agent.loop import Loop, Stop
 from hi.errors import HiError
 from hi.workspace.checks import CheckResult, Outcome
@@ -12,11 +12,17 @@ from hi.workspace.checks import CheckResult, Outcome
 class Ending(StrEnum):
     COMPLETE = "complete"
     CHECK_FAILED = "check_failed"
+    TESTS_CHANGED = "tests_changed"
     UNCHECKED = "unchecked"
     MAX_STEPS = "max_steps"
     MAX_COST = "max_cost"
     CUT = "cut"
     UNUSABLE = "unusable"
+    REPEATING = "repeating"
+
+
+class TestsChanged(HiError):
+    exit_status = 3
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class TurnResult:
 
     def raise_if_failed(self) -> None:
         if self.problem:
-            raise HiError(self.problem)
+            raise (TestsChanged if self.ending is Ending.TESTS_CHANGED else HiError)(self.problem)
 
 
 def conclude(answer: str, check: CheckResult | None, stop: Stop, loop: Loop) -> TurnResult:
@@ -37,8 +43,15 @@ def conclude(answer: str, check: CheckResult | None, stop: Stop, loop: Loop) -> 
 
 
 def _ending(check: CheckResult | None, stop: Stop, loop: Loop) -> tuple[Ending, str | None]:
+    if check and check.outcome is Outcome.TESTS_CHANGED:
+        return Ending.TESTS_CHANGED, (
+            f"the check passes only because {some_of(check.changed_tests)} changed; "
+            "read the diff, and if that is meant, use --allow-test-changes"
+        )
     if check and check.outcome is Outcome.UNCHECKED:
-        return Ending.UNCHECKED, f"nothing was verified: `{check.command}` ran no test"
+        return Ending.UNCHECKED, f"nothing was verified by `{check.command}`: {check.note}"
+    if stop is Stop.REPEATING:
+        return Ending.REPEATING, "stopped, because the model kept repeating a call that fails"
     if check and check.outcome is Outcome.FAILED:
         failure = f"the check `{check.command}` failed" + (f" ({check.note})" if check.note else "")
         if not loop.limit_reached:
@@ -58,9 +71,12 @@ def _ending(check: CheckResult | None, stop: Stop, loop: Loop) -> tuple[Ending, 
 def _at_limit(loop: Loop, state: str) -> tuple[Ending, str]:
     if loop.limit_reached is Stop.OUT_OF_STEPS:
         return Ending.MAX_STEPS, f"stopped at --max-steps {loop.steps}, {state}"
-    if loop.usage.cost is None:
+    if loop.models.spent.cost is None:
         return Ending.MAX_COST, (
             f"stopped, {state}: --max-cost cannot be kept to, since the endpoint reports no cost; "
             "give the model's prices under [prices] in the config"
         )
-    return Ending.MAX_COST, f"stopped at --max-cost, with {dollars(loop.usage.cost)} spent, {state}"
+    return (
+        Ending.MAX_COST,
+        f"stopped at --max-cost, with {dollars(loop.models.spent.cost)} spent, {state}",
+    )

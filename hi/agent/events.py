@@ -1,12 +1,12 @@
 """Everything that a front end or a report can learn of a turn while it runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from hi.config.model import Model
 from hi.config.schema import ToolMode
 from hi.llm.fallback import HandedOver
-from hi.llm.messages import Reply, ToolCall, ToolResult
+from hi.llm.messages import Reply, ToolCall, ToolResult, Usage
 from hi.llm.provider import Notice, ShapeChanged, StreamEvent
 from hi.workspace.checks import CheckEvent
 
@@ -21,6 +21,7 @@ class TurnStarted:
     """What the model is really offered."""
     context: int | None
     """The model's window in tokens, if it is known."""
+    session: str | None
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ class ReplyEnded:
 
 
 @dataclass(frozen=True)
+class AsideEnded:
+    """A request that hi made for itself, such as for a summary."""
+
+    usage: Usage
+
+
+@dataclass(frozen=True)
 class ToolStarted:
     call: ToolCall
     subject: str
@@ -51,6 +59,18 @@ class ToolStarted:
 class ToolEnded:
     call: ToolCall
     result: ToolResult
+
+
+@dataclass(frozen=True)
+class PlanChanged:
+    plan: str
+
+
+@dataclass(frozen=True)
+class FilesChanged:
+    """The last event of a turn, however it ends."""
+
+    paths: tuple[str, ...]
 
 
 Event = (
@@ -63,6 +83,9 @@ Event = (
     | ToolEnded
     | CheckEvent
     | HandedOver
+    | AsideEnded
+    | PlanChanged
+    | FilesChanged
 )
 Emit = Callable[[Event], None]
 
@@ -79,3 +102,7 @@ def warning_in(event: Event) -> str | None:
 
 def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
+
+
+def some_of(paths: Sequence[str], most: int = 8) -> str:
+    return ", ".join(paths[:most]) + (f" and {len(paths) - most:,} more" if paths[most:] else "")

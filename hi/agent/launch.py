@@ -2,14 +2,20 @@
 
 import logging
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
+from typing import Protocol
 
+from hi.agent.agent import Agent
+from hi.agent.context.compactor import Compactor
+from hi.agent.context.guides import Guides
 from hi.agent.events import Emit
+from hi.agent.own_tools import compress_tool, note_tools
+from hi.agent.session.store import SessionStore
 from hi.agent.style import StyleName
-from hi.agent.turn import Agent
 from hi.config.choice import Chooser
-from hi.config.files import Consent, load_config
+from hi.config.files import load_config
 from hi.config.keys import Keys
 from hi.config.model import Model
 from hi.config.options import Options
@@ -19,10 +25,15 @@ from hi.errors import UsageError
 from hi.llm.connect import open_provider
 from hi.llm.fallback import open_chain
 from hi.llm.metering import may_know_cost
+from hi.llm.network import Network
 from hi.llm.provider import Notice
 from hi.llm.retry import Retrying
 from hi.tools.builtin import builtin_tools
-from hi.workspace.checks import Check
+from hi.tools.mcp.servers import find_servers
+from hi.tools.skills import load_skills
+from hi.tools.tool import Tool
+from hi.tools.toolbox import Toolbox
+from hi.workspace.checks import Check, CheckResult
 from hi.workspace.pipelines import Stage, detect_pipeline
 from hi.workspace.shell import TAG_VARIABLE
 from hi.workspace.workspace import Workspace, open_workspace
@@ -30,34 +41,46 @@ from hi.workspace.workspace import Workspace, open_workspace
 _log = logging.getLogger(__name__)
 
 
+class User(Protocol):
+    """Someone who is there to be asked."""
+
+    async def consent(self, claim: Claim) -> bool:
+        """Whether to trust a project's settings. Raises UsageError to stop the run."""
+
+    async def confirm(self, action: str) -> bool: ...
+
+    async def accept_tests(self, check: CheckResult) -> bool: ...
+
+
 class Launcher:
     """Call `load` first. Every key that comes to light is added to `keys`."""
 
     def __init__(
-        self, root: Path, env: Mapping[str, str], options: Options, keys: Keys, emit: Emit
+        self,
+        root: Path,
+        env: Mapping[str, str],
+        options: Options,
+        keys: Keys,
+        emit: Emit,
+        user: User | None = None,
     ) -> None:
-        self.root = root
+        self.root = root.resolve()
         self.env = env
         self.options = options
         self.keys = keys
         self.config = Config()
+        self.sessions = SessionStore(options, env)
         self._emit = emit
+        self._user = user
+        self._declined: set[str] = set()
         keys.add(options.api_key)
         keys.collect({}, env)
 
-    async def load(self, ask: Consent | None = None) -> None:
-        """Read the config files. `ask` puts a project's untrusted settings to the user."""
-
-        async def consent(claim: Claim) -> bool:
-            is_given = self.options.approve or await (ask or self._refuse)(claim)
-            # A command that a model runs must not give consent in the user's name for later runs.
-            if is_given and TAG_VARIABLE not in self.env:
-                TrustStore(self.root, self.env).grant(claim)
-            return is_given
-
-        only = Path(self.options.config) if self.options.config else None
+    async def load(self) -> None:
+        """Read the config files."""
+        only = self.root / self.options.config if self.options.config else None
         loaded = await load_config(
-            self.root, self.env, only=only, keys=self.keys, consent=consent, warn=self.warn
+            self.root, self.env, only=only, keys=self.keys, consent=self._consent, warn=self.warn
         )
         self.config = self.options.over(loaded)
 
@@ -70,34 +93,82 @@ class Launcher:
         _log.info("using %s of %s, in the %s protocol", model.name, model.provider, model.protocol)
         return open_provider(model, self.config, self.env, keys=self.keys, progress=progress)
 
+    def open_workspace(self) -> AbstractAsyncContextManager[Workspace]:
+        return open_workspace(self.root, self.env, self.keys, self.config.tools)
+
+    async def approve_all(self) -> None:
+        """Put to the trust gate all that a run would, and start nothing."""
+        async with self.open_workspace() as workspace:
+            await find_servers(workspace, self.config, self._consent, self.warn)
+            await load_skills(workspace, self._consent, self.warn)
+
     @asynccontextmanager
     async def open_agent(self, *, progress: bool = False) -> AsyncIterator[Agent]:
         """With `progress`, a model's download shows a bar on stderr."""
-        models, style = self.chooser().chain(self.warn), self._style()
-        if self.config.agent.max_cost is not None:
-            for model in (each for each in models if not may_know_cost(each)):
-                raise UsageError(
-                    f"--max-cost needs the prices of {model.name}, since {model.host} reports no "
-                    f'cost; add [prices."{model.name}"] with input and output to the config'
-                )
-        async with (
-            open_workspace(self.root, self.env, self.keys) as workspace,
-            open_chain(models, lambda model: self.connect(model, progress=progress)) as chain,
-        ):
-            # Before the first turn opens a model, which may have gigabytes to download.
-            check = await self._prepare_check(workspace)
-            tools = builtin_tools(workspace, self.config)
-            yield Agent(chain, workspace, tools, check, self.config, self._emit, style)
+        config, user, style, choices = self.config, self._user, self._style(), self._choices()
+        async with AsyncExitStack() as stack:
+            session = stack.enter_context(self.sessions.open(self.root, self.keys, self.warn))
+            workspace = await stack.enter_async_context(self.open_workspace())
+            opener = partial(self.connect, progress=progress)
+            models = await stack.enter_async_context(open_chain(choices, opener))
+            compactor = Compactor(session.conversation, models, config, self._emit)
+
+            tools = builtin_tools(workspace, config) + note_tools(session.conversation, self._emit)
+            if config.compaction.compress_tool:
+                tools.append(compress_tool(compactor))
+            tools = await self._offered(tools, workspace, stack)
+            yield Agent(
+                config,
+                workspace,
+                models,
+                session,
+                compactor,
+                Toolbox(workspace, tools, config, user.confirm if user else None),
+                Guides(self.root, self.env, self.warn),
+                await self._skills_prompt(workspace),
+                # Before the first turn opens a model, which may have gigabytes to download.
+                await self._prepare_check(workspace),
+                self._emit,
+                user.accept_tests if user else None,
+                style,
+            )
 
     def warn(self, text: str) -> None:
         self._emit(Notice(text, is_warning=True))
 
-    async def _refuse(self, claim: Claim) -> bool:
+    async def _consent(self, claim: Claim) -> bool:
+        store = TrustStore(self.root, self.env)
+        if store.trusts(claim):
+            return True
+        if claim.digest in self._declined:
+            return False
+        if not self.options.approve:
+            if self._user is None:
+                return self._refuse(claim)
+            if not await self._user.consent(claim):
+                self._declined.add(claim.digest)
+                return False
+        # A command that a model runs must not give consent in the user's name for later runs.
+        if TAG_VARIABLE not in self.env:
+            store.grant(claim)
+        return True
+
+    def _refuse(self, claim: Claim) -> bool:
         what = f"{claim.path} is not trusted, and sets {claim.summary}"
         if claim.routes_traffic:
             raise UsageError(f"{what}; read it and add --approve, or name another with --config")
         self.warn(f"{what}; that is ignored until you add --approve")
         return False
+
+    def _choices(self) -> tuple[Model, ...]:
+        models = self.chooser().chain(self.warn)
+        unpriced = next((model for model in models if not may_know_cost(model)), None)
+        if unpriced and self.config.agent.max_cost is not None:
+            raise UsageError(
+                f"--max-cost needs the prices of {unpriced.name}, since {unpriced.host} reports "
+                f'no cost; add [prices."{unpriced.name}"] with input and output to the config'
+            )
+        return models
 
     def _style(self) -> StyleName | None:
         if self.options.style not in ("auto", *StyleName):
@@ -105,6 +176,32 @@ class Launcher:
         if self.options.style == "lean" and self.config.agent.tool_mode is ToolMode.REQUIRED:
             raise UsageError("--style lean offers no tools, so they cannot be required")
         return None if self.options.style == "auto" else StyleName(self.options.style)
+
+    async def _offered(
+        self, own: list[Tool], workspace: Workspace, stack: AsyncExitStack
+    ) -> list[Tool]:
+        """hi cannot vouch for an MCP server, so a mode that may not write starts none."""
+        mode = self.config.agent.tool_mode
+        if not mode.may_write:
+            return [tool for tool in own if tool.is_read_only and mode is ToolMode.READ_ONLY]
+        if self.options.no_mcp or not (
+            servers := await find_servers(workspace, self.config, self._consent, self.warn)
+        ):
+            return own
+
+        from hi.tools.mcp.hub import open_mcp
+
+        network = Network(self.config.proxy, self.keys.scrub(self.env))
+        taken = [tool.spec.name for tool in own]
+        hub = await stack.enter_async_context(
+            open_mcp(servers, workspace, network, taken, self.warn)
+        )
+        return own + await hub.tools()
+
+    async def _skills_prompt(self, workspace: Workspace) -> str:
+        if self.options.no_skills or self.config.agent.tool_mode is ToolMode.CHAT_ONLY:
+            return ""
+        return (await load_skills(workspace, self._consent, self.warn)).prompt
 
     async def _prepare_check(self, workspace: Workspace) -> Check | None:
         settings = self.config.verify

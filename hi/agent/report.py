@@ -5,7 +5,7 @@ from typing import Any
 
 from hi import __version__
 from hi.agent.endings import TurnResult
-from hi.agent.events import Event, ReplyEnded, RoundStarted, TurnStarted
+from hi.agent.events import AsideEnded, Event, FilesChanged, ReplyEnded, RoundStarted, TurnStarted
 from hi.config.schema import ToolMode
 from hi.errors import HiError
 from hi.llm.errors import ErrorKind, ProviderError
@@ -26,6 +26,8 @@ class Report:
     tool_mode: ToolMode | None = None
     fallbacks: list[str] = field(default_factory=list)
     shapes: list[str] = field(default_factory=list)
+    session: str | None = None
+    changed_files: tuple[str, ...] = ()
     steps: int = 0
     rounds: int = 0
     usage: Usage = NO_USAGE
@@ -36,9 +38,9 @@ class Report:
 
     def observe(self, event: Event) -> None:
         match event:
-            case TurnStarted(model, style, tool_mode):
+            case TurnStarted(model, style, tool_mode, _, session):
                 self.provider, self.model = model.provider, model.name
-                self.style, self.tool_mode = style, tool_mode
+                self.style, self.tool_mode, self.session = style, tool_mode, session
             case HandedOver(_, model):
                 self.provider, self.model = model.provider, model.name
                 self.fallbacks.append(f"{model.provider}/{model.name}")
@@ -49,6 +51,10 @@ class Report:
             case ReplyEnded(reply):
                 self.steps += 1
                 self.usage += reply.usage
+            case AsideEnded(usage):
+                self.usage += usage
+            case FilesChanged(paths):
+                self.changed_files = paths
 
     def close(self, failure: HiError | None) -> None:
         self.exit_status = failure.exit_status if failure else 0
@@ -57,12 +63,12 @@ class Report:
             self.provider_error_kind = failure.kind
 
     def as_json(self) -> dict[str, Any]:
-        check = (
-            self.result.check.outcome if self.result and self.result.check else Outcome.UNCHECKED
-        )
+        check = self.result.check if self.result else None
+        outcome = check.outcome if check else Outcome.UNCHECKED
         return {
             "version": _FORMAT_VERSION,
             "hi_version": __version__,
+            "session": self.session,
             "provider": self.provider,
             "model": self.model,
             "style": self.style,
@@ -72,8 +78,10 @@ class Report:
             "exit_status": self.exit_status,
             "error": self.error,
             "provider_error_kind": self.provider_error_kind,
-            "check": check,
-            "verify_passed": check is Outcome.PASSED,
+            "check": outcome,
+            "verify_passed": outcome is Outcome.PASSED,
+            "changed_tests": list(check.changed_tests) if check else [],
+            "changed_files": list(self.changed_files),
             "steps": self.steps,
             "rounds": self.rounds,
             "input_tokens": self.usage.input,

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from hi.agent.loop import Policy
 from hi.agent.task import Task
+from hi.llm.errors import ProviderError
 from hi.llm.provider import ModelInfo
 from hi.workspace.checks import CheckResult
 
@@ -38,7 +39,7 @@ class Style(Policy, Protocol):
     def try_again(self, check: CheckResult | None) -> None:
         """Get ready for another round. `check` is the latest, if there has been one."""
 
-    def make_room(self, window: int | None) -> bool:
+    async def make_room(self, overflow: ProviderError) -> bool:
         """The last request was too long for the model. Whether the next will be shorter."""
 
     def end(self, *, succeeded: bool) -> str:

@@ -1,24 +1,25 @@
 """The ordinary style: one growing conversation, in which the model calls tools as it sees fit."""
 
+import json
 from collections.abc import Sequence
-from pathlib import Path
 
-from hi.agent import context
+from hi.agent import repeats
+from hi.agent.agent import Agent
 from hi.agent.loop import Stop
+from hi.agent.session.entries import Said
 from hi.agent.style import StyleName
 from hi.agent.task import Task
 from hi.config.schema import ToolMode
-from hi.llm.messages import Message, Reply, Request, Role, ToolCall, ToolResult, ToolSpec
+from hi.llm.errors import ProviderError
+from hi.llm.messages import Message, Reply, Request, Role, ToolCall, ToolResult
 from hi.llm.text_calls import ends_with_call
 from hi.workspace.checks import CheckResult
-from hi.workspace.runners import digest
-
-_FAILURE_BYTES = 12_000
+from hi.workspace.feedback import feedback
 
 _SYSTEM = """\
 You are hi, a coding agent. You work through tools in the project at {root}.
 Read code before you change it. Make the smallest change that does the whole task, in the \
-project's own manner. Never weaken, skip or delete a test to make it pass.
+project's own manner. Never weaken, skip or delete a test to make it pass. Commit only if asked.
 Nobody can answer questions, so decide for yourself. When you are done, say in a few lines what \
 you did; if you were asked a question, give just the answer."""
 
@@ -26,20 +27,18 @@ _CHAT_SYSTEM = """\
 You are hi, a coding assistant. You have no tools, and see only what you are sent. \
 Nobody can answer questions. Give just the answer."""
 
-_READ_ONLY = "\nYou can only read. If the task needs a change, describe it."
-_CHECK = "\nWhen you stop, this check runs, and it must pass: {command}"
-
-_FAILURE = """\
-The check `{command}` did not pass{note}:
-
-{output}
-
-Compare what was expected with what happened, and fix the code."""
+_READ_ONLY = "You can only read. If the task needs a change, describe it."
+_CHECK = "When you stop, this check runs, and it must pass: {command}"
+_NESTED = "These instructions hold for the folder that they are in:\n{guide}"
 
 _MOST_NUDGES = 2
 _EMPTY = "Your reply was empty. Go on with the task, or say that it is done."
 _CALL_AS_TEXT = "A call written as text does not run. Make it as a real tool call."
 _MUST_CALL = "Use a tool before you answer."
+_REPEATING = (
+    "That same {name} call has failed {count} times, with nothing changed in between. "
+    "Do something else, or say what blocks you. If you go on repeating it, you will be stopped."
+)
 
 
 class ToolsStyle:
@@ -48,38 +47,41 @@ class ToolsStyle:
     default_max_verify = 2
     default_verify_timeout = 1800.0
 
-    def __init__(
-        self, root: Path, tools: tuple[ToolSpec, ...], mode: ToolMode, check_command: str
-    ) -> None:
-        self._system = _SYSTEM.format(root=root) if tools else _CHAT_SYSTEM
-        if mode is ToolMode.READ_ONLY:
-            self._system += _READ_ONLY
-        if check_command and mode.may_write:
-            self._system += _CHECK.format(command=check_command)
-        self._tools = tools
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._conversation = agent.session.conversation
+        self._system = _system_prompt(agent)
+        self._tools = agent.toolbox.specs
         # Only until the first call. A model that must always call a tool can never finish.
-        self._must_call = mode is ToolMode.REQUIRED
-        self._messages: list[Message] = []
+        self._must_call = agent.config.agent.tool_mode is ToolMode.REQUIRED
+        self._repeats = repeats.Repeats()
         self._nudges = 0
         self._answer = ""
 
     async def begin(self, task: Task, check: CheckResult | None) -> bool:
-        self._messages.append(task.as_message())
+        specs = [(tool.name, tool.description, tool.schema) for tool in self._tools]
+        self._agent.compactor.gauge.overhead = len(self._system) + len(json.dumps(specs))
         return True
 
-    def request(self) -> Request:
-        return Request(self._system, tuple(self._messages), self._tools, must_call=self._must_call)
+    async def request(self) -> Request:
+        can_compress = any(tool.name == "compress" for tool in self._tools)
+        await self._agent.compactor.before_request(can_compress=can_compress)
+        history = self._conversation.history
+        return Request(self._system, history, self._tools, must_call=self._must_call)
 
     def calls(self, reply: Reply) -> Sequence[ToolCall]:
+        self._conversation.add(Said(reply.message, reply.usage.input))
         return reply.message.calls
 
+    def note_result(self, result: ToolResult) -> None:
+        self._conversation.add(Said(Message(Role.USER, (result,))))
+
     def record(self, reply: Reply, results: Sequence[ToolResult]) -> Stop | None:
-        self._messages.append(reply.message)
         self._answer = "" if results else reply.message.text
         if results:
-            self._messages.append(Message(Role.USER, tuple(results)))
             self._must_call, self._nudges = False, 0
-            return None
+            self._add_nested_guides(reply.message.calls)
+            return self._watch_for_repeats(reply.message.calls, results)
         if reply.is_cut:
             return Stop.CUT
         if not (nudge := self._nudge_for(self._answer)):
@@ -87,22 +89,15 @@ class ToolsStyle:
         if self._nudges == _MOST_NUDGES:
             return Stop.STALLED
         self._nudges += 1
-        self._messages.append(Message.user(nudge))
+        self._conversation.tell(nudge)
         return None
 
-    def make_room(self, window: int | None) -> bool:
-        shorter = context.elide(self._messages, window)
-        is_shorter, self._messages = shorter != self._messages, shorter
-        return is_shorter
+    async def make_room(self, overflow: ProviderError) -> bool:
+        return await self._agent.compactor.make_room(overflow)
 
     def try_again(self, check: CheckResult | None) -> None:
         assert check is not None, "only a check sends this style back to work"
-        text = _FAILURE.format(
-            command=check.command,
-            note=f" ({check.note})" if check.note else "",
-            output=digest(check.output, _FAILURE_BYTES) or "[no output]",
-        )
-        self._messages.append(Message.user(text))
+        self._conversation.tell(feedback(check))
 
     def end(self, *, succeeded: bool) -> str:
         return self._answer
@@ -113,3 +108,38 @@ class ToolsStyle:
         if self._tools and ends_with_call(answer):
             return _CALL_AS_TEXT
         return _MUST_CALL if self._must_call else None
+
+    def _add_nested_guides(self, calls: Sequence[ToolCall]) -> None:
+        """At the end of the conversation, since a change to its start would cost the cache."""
+        paths = (path for call in calls for path in self._agent.toolbox.paths(call))
+        for guide in self._agent.guides.nested(paths):
+            text = _NESTED.format(guide=guide)
+            if Message.user(text) not in self._conversation.messages:
+                self._conversation.tell(text)
+
+    def _watch_for_repeats(
+        self, calls: Sequence[ToolCall], results: Sequence[ToolResult]
+    ) -> Stop | None:
+        # A call made several times in one step counts once: the model has seen no result yet.
+        steps = {repeats.identity(c): (c, r) for c, r in zip(calls, results, strict=True)}
+        for call, result in steps.values():
+            is_read_only = self._agent.toolbox.is_read_only(call)
+            count = self._repeats.count(call, result, is_read_only=is_read_only)
+            if count >= repeats.STOP_AT:
+                return Stop.REPEATING
+            if count == repeats.WARNING_AT:
+                self._conversation.tell(_REPEATING.format(name=call.name, count=count))
+        return None
+
+
+def _system_prompt(agent: Agent) -> str:
+    """It holds nothing that changes from request to request, such as the time."""
+    mode = agent.config.agent.tool_mode
+    if mode is ToolMode.CHAT_ONLY:
+        return "\n\n".join(filter(None, [_CHAT_SYSTEM, agent.instructions]))
+    lines = [_SYSTEM.format(root=agent.workspace.root)]
+    if not mode.may_write:
+        lines.append(_READ_ONLY)
+    elif agent.check:
+        lines.append(_CHECK.format(command=agent.check.command))
+    return "\n\n".join(filter(None, ["\n".join(lines), agent.skills_prompt, agent.instructions]))

@@ -15,7 +15,8 @@ examples:
   hi -p sonnet -t high @screenshot.png "make the page look like this"
   cat data.json | hi -q "extract every email address" | sort -u
 
-exit status: 0 done, and the check passed; 1 failed; 2 wrong usage or set-up; 130 interrupted
+exit status: 0 done, and the check passed; 1 failed; 2 wrong usage or set-up;
+3 the check passes only with changed tests; 130 interrupted
 """
 
 
@@ -118,12 +119,38 @@ def _parser() -> argparse.ArgumentParser:
         help="for each stage (default: 1800; lean: 120)",
     )
 
+    check.add_argument(
+        "--allow-test-changes", action="store_true", help="accept a pass that needs changed tests"
+    )
+
+    session = parser.add_argument_group("session")
+    which = session.add_mutually_exclusive_group()
+    which.add_argument(
+        "-c", "--continue", dest="continue_latest", action="store_true", help="this folder's latest"
+    )
+    which.add_argument("--resume", metavar="ID", help="go on with that session")
+    session.add_argument("--list-sessions", action="store_true", help="print the saved ones")
+    session.add_argument("--no-save", action="store_true", help="keep no record of this run")
+    session.add_argument("--sessions-dir", metavar="FOLDER", help="where sessions are kept")
+    session.add_argument("--undo", action="store_true", help="take back the last turn's changes")
+
+    context = parser.add_argument_group("context")
+    context.add_argument(
+        "--compact", choices=["hybrid", "full", "elide"], help="shorten a resumed session first"
+    )
+    context.add_argument("--no-auto-compact", action="store_true", help="never shorten it unasked")
+    context.add_argument("--remember", action="store_true", help="add lessons to .hi/memory.md")
+    context.add_argument("--no-memory", action="store_true", help="leave that file out")
+    context.add_argument("--no-mcp", action="store_true", help="start no MCP server")
+    context.add_argument("--no-skills", action="store_true", help="offer no skills")
+
     run = parser.add_argument_group("run")
+    run.add_argument("--ask", action="store_true", help="ask before each write and command")
     run.add_argument(
         "--max-steps",
         type=whole_number(1),
         metavar="N",
-        help="most model requests (default: 200)",
+        help="most model requests (default: 80 to 200, by the kind of task)",
     )
     run.add_argument("--max-cost", metavar="DOLLARS", help="make no request once this is spent")
     run.add_argument(

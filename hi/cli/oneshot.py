@@ -9,10 +9,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TextIO
 
+from hi.agent.context.compactor import Kind
 from hi.agent.events import Event
 from hi.agent.launch import Launcher
 from hi.agent.report import Report
 from hi.agent.task import make_task
+from hi.agent.turn import run_turn
+from hi.cli.errands import Errands
 from hi.cli.logs import start_logging
 from hi.cli.signals import run_until_signalled
 from hi.cli.stdin import read_piped_input
@@ -58,25 +61,46 @@ class OneShot:
     async def _work(self) -> None:
         args = self._args
         options = Options(**{each.name: getattr(args, each.name) for each in fields(Options)})
-        launcher = Launcher(_current_folder(), self._env, options, self._keys, self._emit)
+        root, questions = _current_folder(), self._questions
+        launcher = Launcher(root, self._env, options, self._keys, self._emit, questions)
         start_logging(self._env, self._err)
-        await launcher.load(self._questions.consent if self._questions else None)
-        if args.list_models:
-            await self._list_models(launcher)
-            return
+        errands = Errands(self._out, self._print_json if args.output == "json" else None)
+        if args.list_sessions:
+            errands.list_sessions(launcher)
+        elif args.undo:
+            if args.task:
+                raise UsageError("--undo takes no task")
+            await errands.undo(launcher)
+        else:
+            await launcher.load()
+            await (errands.list_models(launcher) if args.list_models else self._do_task(launcher))
 
+    async def _do_task(self, launcher: Launcher) -> None:
+        args = self._args
         piped = await read_piped_input(self._emit)
         has_task = bool(args.task or piped)
         if args.approve and not has_task:
+            await launcher.approve_all()
             return
         if await self._set_up_if_new(launcher) and not has_task:
             self._err.line('Now try: hi --auto-verify "fix the failing tests"')
             return
-        task = make_task(args.task, piped, launcher.root, launcher.warn)
+        is_resumed = args.continue_latest or args.resume is not None
+        if args.compact and not is_resumed:
+            raise UsageError("--compact needs a session: add -c or --resume")
+        is_upkeep = is_resumed and (args.compact or args.remember) and not has_task
+        task = None if is_upkeep else make_task(args.task, piped, launcher.root, launcher.warn)
+
         async with launcher.open_agent(progress=not args.quiet) as agent:
-            result = self._report.result = await agent.run_turn(task)
-        self._view.show_result(result)
-        result.raise_if_failed()
+            if args.compact:
+                await agent.compact(Kind(args.compact))
+            if task:
+                self._report.result = await run_turn(agent, task)
+                self._view.show_result(self._report.result)
+            if args.remember:
+                await agent.remember()
+        if self._report.result:
+            self._report.result.raise_if_failed()
 
     async def _set_up_if_new(self, launcher: Launcher) -> bool:
         if self._questions is None or launcher.options.config:
@@ -87,20 +111,9 @@ class OneShot:
             from hi.ui.first_run import FirstRun
 
             await FirstRun(launcher, self._questions).run()
-            await launcher.load(self._questions.consent)
+            await launcher.load()
             return True
         return False
-
-    async def _list_models(self, launcher: Launcher) -> None:
-        model = launcher.chooser().endpoint()
-        if model.base_url is None:
-            raise UsageError("hi's own engine runs any model that `hi-local pull` can fetch")
-        async with launcher.connect(model) as provider:
-            for info in await provider.list_models():
-                if self._args.output == "json":
-                    self._print_json({"type": "model", "name": info.name, "context": info.context})
-                else:
-                    self._out.line(info.name)
 
     def _emit(self, event: Event) -> None:
         self._report.observe(event)

@@ -21,7 +21,7 @@ PROJECT_FILES = (".hi/config.toml", "hi.toml")
 _MOST_BYTES = 1 << 20
 
 Consent = Callable[[trust.Claim], Awaitable[bool]]
-"""Whether to use settings that are not yet trusted. It raises UsageError to stop the run."""
+"""Whether the user trusts these settings. It raises UsageError to stop the run."""
 
 
 async def load_config(
@@ -46,7 +46,7 @@ async def load_config(
             _guard(path, may_change=path == own, warn=warn)
         if path in project:
             harmless, claim = trust.split(path, table)
-            if not (trust.TrustStore(root, env).trusts(claim) or await consent(claim)):
+            if claim.settings and not await consent(claim):
                 checked = check(path, harmless, env)
         keys.collect(checked, env)
         merged = overlay_file(merged, checked)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from hi.config.schema import AgentSettings, Config, Profile, ProxySettings, VerifySettings
 from hi.config.validation import Table, check_one
@@ -42,6 +43,16 @@ class Options:
     verify_timeout: int | None = None
     max_steps: int | None = None
     max_cost: float | None = None
+    allow_test_changes: bool = False
+    ask: bool = False
+    continue_latest: bool = False
+    resume: str | None = None
+    no_save: bool = False
+    sessions_dir: str | Path | None = None
+    no_auto_compact: bool = False
+    no_memory: bool = False
+    no_mcp: bool = False
+    no_skills: bool = False
 
     def as_profile(self) -> Table:
         # An empty value is what a script passes for a variable that is not set.
@@ -54,11 +65,14 @@ class Options:
             if self.verify is not None:
                 raise UsageError("give either --verify or --auto-verify")
             verify = replace(verify, command=None, auto=True)
+        agent = replace(config.agent, **self._checked(AgentSettings, _OF_AGENT))
         return replace(
             config,
-            agent=replace(config.agent, **self._checked(AgentSettings, _OF_AGENT)),
+            agent=_switched(self.no_memory, agent, memory=False),
+            compaction=_switched(self.no_auto_compact, config.compaction, auto=False),
+            permission=_switched(self.ask, config.permission, always_ask=True),
             proxy=replace(config.proxy, **self._checked(ProxySettings, {"proxy": "url"})),
-            verify=verify,
+            verify=_switched(self.allow_test_changes, verify, allow_test_changes=True),
         )
 
     def _checked(self, table: type, keys: dict[str, str]) -> Table:
@@ -67,3 +81,7 @@ class Options:
             for option, key in keys.items()
             if (value := getattr(self, option)) is not None
         }
+
+
+def _switched(is_given: bool, settings: Any, **change: bool) -> Any:
+    return replace(settings, **change) if is_given else settings

@@ -51,13 +51,24 @@ class Profile(Endpoint, total=False):
     skeptic_model: str
 
 
+class McpTransport(StrEnum):
+    STDIO = "stdio"
+    HTTP = "http"
+    SSE = "sse"
+
+
 class McpServer(TypedDict, total=False):
+    type: McpTransport
     command: str
     args: tuple[str, ...]
     env: Mapping[str, str]
+    cwd: str
     url: Url
     headers: Mapping[str, str]
     respawn: bool
+    enabled: bool
+    start_timeout_secs: Positive
+    timeout_secs: Count
 
 
 @dataclass(frozen=True)
@@ -84,11 +95,12 @@ class RetrySettings:
 
 @dataclass(frozen=True)
 class AgentSettings:
-    max_turns: Positive = 200
+    max_turns: Positive | None = None
     max_cost: Amount | None = None
     tool_mode: ToolMode = ToolMode.AUTO
     budget_tokens: Positive | None = None
     parallel_tools: bool = True
+    memory: bool = True
 
 
 @dataclass(frozen=True)
@@ -102,6 +114,7 @@ class VerifySettings:
 
 @dataclass(frozen=True)
 class CompactionSettings:
+    auto: bool = True
     dedup: bool = True
     purge_errors_after: Count = 4
     nudge_threshold: Annotated[float, Between(0, 1)] = 0.7

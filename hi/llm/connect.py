@@ -18,7 +18,7 @@ from hi.llm.provider import Provider
 from hi.llm.retry import Retrying
 from hi.llm.text_calls import ReadingTextCalls
 
-_ADAPTERS = {
+ADAPTERS = {
     Wire.OPENAI: ("chat", "OpenAIChat"),
     Wire.RESPONSES: ("responses", "OpenAIResponses"),
     Wire.ANTHROPIC: ("anthropic", "Anthropic"),
@@ -49,7 +49,7 @@ async def open_provider(
     else:
         http = Http.to_host(model.base_url, network, keys)
 
-    module, name = _ADAPTERS[model.protocol]
+    module, name = ADAPTERS[model.protocol]
     adapter = getattr(import_module(f"hi.llm.adapters.{module}"), name)(http, model)
     provider: Provider = OnEngine(Adapting(adapter), engine) if engine else Adapting(adapter)
     async with http:

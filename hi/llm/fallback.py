@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from hi.config.model import Model
 from hi.errors import HiError
-from hi.llm.provider import Wrapper
+from hi.llm.messages import NO_USAGE, Reply, Request
+from hi.llm.provider import StreamSink, Wrapper
 from hi.llm.retry import Retrying
 
 Opener = Callable[[Model], AbstractAsyncContextManager[Retrying]]
@@ -30,10 +31,16 @@ class Chain(Wrapper):
         self._stack = stack
         self._opened: dict[int, Retrying] = {}
         self._at = 0
+        self.spent = NO_USAGE
 
     @property
     def model(self) -> Model:
         return self._models[self._at]
+
+    async def complete(self, request: Request, emit: StreamSink) -> Reply:
+        reply = await self.inner.complete(request, emit)
+        self.spent += reply.usage
+        return reply
 
     async def start_turn(self, announce: Callable[[HandedOver], None]) -> None:
         """Go back to the first choice. Raises HiError if no model can be opened."""

@@ -4,56 +4,57 @@ Whatever that model wrote itself goes back untouched.
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hi.llm.messages import Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
 
-_INTERRUPTED = "Error: the call was interrupted, and may or may not have taken effect."
+_MISSING = ToolResult("", "Error: interrupted; it may or may not have taken effect.", is_error=True)
 # Several services refuse an empty message, and others two user messages in a row.
 _NO_REPLY = Text("(no reply)")
+_GO_ON = Text("Go on.")
 
 
-def prepare(messages: Iterable[Message], origin: str) -> list[Message]:
-    """Roles alternate, no message is empty, and each call is answered once, in the next message."""
+def prepare(
+    messages: Sequence[Message], origin: str, start: int = 0, end: int | None = None
+) -> list[Message]:
+    """Roles alternate, no message is empty, and each call is answered once, in the next message.
+
+    A conversation can be prepared in parts, cut before any of the assistant's messages.
+    """
     prepared: list[Message] = []
     open_calls: dict[str, str] = {}  # from a call's id in `messages` to its id here
+    results: dict[str, ToolResult] = {}
+    words: list[Part] = []
 
-    def add_to_user(parts: tuple[Part, ...]) -> None:
-        if prepared and prepared[-1].role is Role.USER:
-            parts = prepared.pop().parts + parts
-        if parts:
-            prepared.append(Message(Role.USER, parts))
+    def close_users_message(*, is_last: bool) -> None:
+        if not (open_calls or words or is_last):
+            words.append(_GO_ON)
+        answers = [_with_id(results.get(old, _MISSING), new) for old, new in open_calls.items()]
+        if answers or words:
+            prepared.append(Message(Role.USER, (*answers, *words)))
+        for each in (open_calls, results, words):
+            each.clear()
 
-    def close_calls(results: dict[str, ToolResult]) -> None:
-        missing = ToolResult("", _INTERRUPTED, is_error=True)
-        add_to_user(
-            tuple(_with_id(results.get(old, missing), new) for old, new in open_calls.items())
-        )
-        open_calls.clear()
-
-    for message in messages:
-        close_calls({result.call_id: result for result in message.results})
+    for at, message in enumerate(messages[start:end], start):
         if message.role is Role.USER:
-            add_to_user(tuple(p for p in message.parts if not _is_blank_or_result(p)))
+            for part in message.parts:
+                if isinstance(part, ToolResult):
+                    results[part.call_id] = part
+                elif not isinstance(part, Text) or part.text.strip():
+                    words.append(part)
             continue
-        own = message if message.origin == origin else _disowned(message, len(prepared))
+        if at > start or at == 0:
+            close_users_message(is_last=False)
+        own = message if message.origin == origin else _disowned(message, at)
         open_calls.update((a.id, b.id) for a, b in zip(message.calls, own.calls, strict=True))
-        if not (own.calls or own.text.strip()):
-            own = replace(own, parts=(_NO_REPLY,))
-        if prepared and prepared[-1].role is Role.ASSISTANT:
-            add_to_user((Text("Go on."),))
-        prepared.append(own)
-    close_calls({})
+        prepared.append(own if open_calls or own.text.strip() else replace(own, parts=(_NO_REPLY,)))
+    close_users_message(is_last=end is None)
     return prepared
 
 
 def _with_id(result: ToolResult, call_id: str) -> ToolResult:
     return result if result.call_id == call_id else replace(result, call_id=call_id)
-
-
-def _is_blank_or_result(part: Part) -> bool:
-    return isinstance(part, ToolResult) or (isinstance(part, Text) and not part.text.strip())
 
 
 def _disowned(message: Message, position: int) -> Message:

@@ -9,6 +9,7 @@ from hi.agent.endings import TurnResult
 from hi.agent.events import Event
 from hi.config.keys import Keys
 from hi.llm.fallback import HandedOver
+from hi.llm.messages import Usage
 from hi.llm.provider import Notice, ReasoningDelta, RetryScheduled, TextDelta
 from hi.workspace.checks import StageEnded
 
@@ -23,8 +24,9 @@ class JsonView:
 
     def show(self, event: Event) -> None:
         match event:
-            case events.TurnStarted(model, style, _, _):
-                self._put("started", provider=model.provider, model=model.name, style=style)
+            case events.TurnStarted(model, style, _, _, session):
+                who = {"provider": model.provider, "model": model.name}
+                self._put("started", **who, style=style, session=session)
             case TextDelta(text):
                 self._put("text_delta", delta=text)
             case ReasoningDelta(text):
@@ -36,14 +38,13 @@ class JsonView:
                 self._put("tool_result", id=call.id, name=call.name, ok=ok, output=result.text)
             case events.ReplyEnded(reply):
                 self._steps += 1
-                used = reply.usage
-                self._put(
-                    "usage",
-                    input=used.input,
-                    output=used.output,
-                    cached=used.cached,
-                    cost=used.cost,
-                )
+                self._put_usage(reply.usage)
+            case events.AsideEnded(usage):
+                self._put_usage(usage)
+            case events.PlanChanged(plan):
+                self._put("plan", plan=plan)
+            case events.FilesChanged(paths) if paths:
+                self._put("changed", files=list(paths))
             case StageEnded(check):
                 self._put("check", command=check.command, outcome=check.outcome)
             case RetryScheduled(reason, delay):
@@ -64,15 +65,21 @@ class JsonView:
     def show_error(self, message: str) -> None:
         self._put("error", message=message)
 
+    def _put_usage(self, used: Usage) -> None:
+        self._put("usage", input=used.input, output=used.output, cached=used.cached, cost=used.cost)
+
     def _put(self, kind: str, **fields: object) -> None:
         self._send(plain({"type": kind, **fields}, self._keys))
 
 
 def plain(fields: JsonEvent, keys: Keys) -> JsonEvent:
     """With no key, and no half of a surrogate pair, which strict readers of JSON refuse."""
-    return {
-        name: keys.hide(value).encode(errors="replace").decode()
-        if isinstance(value, str)
-        else value
-        for name, value in fields.items()
-    }
+
+    def cleaned(value: object) -> object:
+        if isinstance(value, list):
+            return [cleaned(each) for each in value]
+        if isinstance(value, str):
+            return keys.hide(value).encode(errors="replace").decode()
+        return value
+
+    return {name: cleaned(value) for name, value in fields.items()}

@@ -4,6 +4,8 @@ Text streams only to a terminal. A pipe cannot take anything back, so it gets th
 turn is over, whatever retries and rounds came before.
 """
 
+import textwrap
+
 from hi.agent import events
 from hi.agent.endings import TurnResult
 from hi.agent.events import Event
@@ -17,8 +19,10 @@ from hi.workspace.runners import digest
 _OUTCOME_TONES: dict[Outcome, Tone] = {
     Outcome.PASSED: "green",
     Outcome.FAILED: "red",
+    Outcome.TESTS_CHANGED: "yellow",
     Outcome.UNCHECKED: "yellow",
 }
+_WORTH_READING = (Outcome.FAILED, Outcome.UNCHECKED)
 _FAILURE_BYTES = 2000
 # The columns that an action's name and its outcome take up.
 _MARGIN = 26
@@ -43,7 +47,7 @@ class OneShotView:
             self._show_progress(event)
 
     def show_result(self, result: TurnResult) -> None:
-        if result.check and result.check.outcome is not Outcome.PASSED and not self._quiet:
+        if result.check and result.check.outcome in _WORTH_READING and not self._quiet:
             self._line(digest(result.check.output, _FAILURE_BYTES), "dim")
         answer = result.answer.strip("\n")
         if answer and not self._out.is_terminal:
@@ -89,6 +93,12 @@ class OneShotView:
                 self._last, self._last_text = reply.usage, reply.message.text
                 if reply.message.calls and not self._streams:
                     self._line(reply.message.text.strip())
+            case events.AsideEnded(usage):
+                self._total += usage
+            case events.PlanChanged(plan):
+                self._line(textwrap.indent(plan, "    "), "dim")
+            case events.FilesChanged(paths) if paths:
+                self._line(f"changed {events.some_of(paths)}; hi --undo takes that back", "dim")
             case events.ToolStarted(call, subject):
                 self._begin_action(call.name, subject)
             case events.ToolEnded(_, result):

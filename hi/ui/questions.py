@@ -1,4 +1,4 @@
-"""Questions that are answered with one line, on the terminal. Waiting for one can be cancelled."""
+"""Questions on the terminal, answered with a line or a key. Waiting for one can be cancelled."""
 
 import os
 import termios
@@ -9,14 +9,17 @@ import trio
 
 from hi.config.trust import Claim
 from hi.errors import UsageError
-from hi.ui.screen import Screen
+from hi.ui.screen import Screen, Tone
+from hi.workspace.checks import CheckResult
 
 _STDIN = 0
+_DIFF_TONES: dict[str, Tone] = {"+": "green", "-": "red", "@": "dim"}
 
 
 class Questions:
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
+        self._one_at_a_time = trio.Lock()
 
     @classmethod
     def if_possible(cls, screen: Screen) -> "Questions | None":
@@ -24,7 +27,7 @@ class Questions:
 
     async def ask(self, prompt: str, *, is_secret: bool = False) -> str:
         """Raises UsageError at the end of input."""
-        with _without_echo() if is_secret else nullcontext():
+        with _local_modes(off=termios.ECHO, on=termios.ECHONL) if is_secret else nullcontext():
             self.screen.end_line()
             self.screen.show(f"{prompt} ", "bold")
             await trio.lowlevel.wait_readable(_STDIN)
@@ -47,7 +50,7 @@ class Questions:
             self.screen.line(f"{number:>4}  {choice}")
 
     async def consent(self, claim: Claim) -> bool:
-        self.screen.line(f"{claim.path} can run commands, or choose where your code is sent:")
+        self.screen.line(f"{claim.path} can run commands, instruct the model or send code away:")
         for line in claim.lines:
             self.screen.line(f"  {line}", "yellow")
         # What was typed before the question appeared is no answer to it.
@@ -59,11 +62,32 @@ class Questions:
             raise UsageError(f"{claim.path} is not trusted")
         return answer.lower() in ("y", "yes")
 
+    async def confirm(self, action: str) -> bool:
+        async with self._one_at_a_time:
+            self.screen.line(action, "yellow")
+            return await self._yes("Allow this? [y/N]")
+
+    async def accept_tests(self, check: CheckResult) -> bool:
+        self.screen.line("The check passes only with these changes to the tests:", "bold")
+        for line in check.tests_diff.split("\n"):
+            self.screen.line(line, _DIFF_TONES.get(line[:1], "plain"))
+        return await self._yes("Accept them? [y/N]")
+
+    async def _yes(self, prompt: str) -> bool:
+        """One key, with no Enter."""
+        with _local_modes(off=termios.ECHO | termios.ICANON):
+            termios.tcflush(_STDIN, termios.TCIFLUSH)
+            self.screen.show(f"{prompt} ", "bold")
+            await trio.lowlevel.wait_readable(_STDIN)
+            is_yes = os.read(_STDIN, 4096).strip().lower() in (b"y", b"yes")
+        self.screen.show("yes\n" if is_yes else "no\n")
+        return is_yes
+
 
 @contextmanager
-def _without_echo() -> Iterator[None]:
+def _local_modes(*, off: int, on: int = 0) -> Iterator[None]:
     before, during = termios.tcgetattr(_STDIN), termios.tcgetattr(_STDIN)
-    during[3] = during[3] & ~termios.ECHO | termios.ECHONL
+    during[3] = during[3] & ~off | on
     termios.tcsetattr(_STDIN, termios.TCSANOW, during)
     try:
         yield

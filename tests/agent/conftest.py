@@ -2,6 +2,7 @@ import pytest
 
 from hi.agent.launch import Launcher
 from hi.agent.task import Task
+from hi.agent.turn import run_turn
 from hi.config.keys import Keys
 from hi.config.options import Options
 from hi.config.schema import Config
@@ -28,7 +29,7 @@ def lean_turn(server, project, env, events):
         await launcher.load()
         try:
             async with launcher.open_agent() as agent:
-                return await agent.run_turn(Task(task, piped))
+                return await run_turn(agent, Task(task, piped))
         except* HiError as group:
             failure = first_in(group)
         raise failure

@@ -1,8 +1,12 @@
 import json
+import os
+import pty
+import select
 import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,3 +89,37 @@ def the_error(done, status):
     (line,) = done.stderr.splitlines()
     assert line.startswith("hi: error: ")
     return line
+
+
+class Terminal:
+    def __init__(self, descriptor, process):
+        self.descriptor, self.process, self.shown = descriptor, process, ""
+
+    def wait_for(self, words):
+        start = len(self.shown)
+        with suppress(OSError):
+            while (
+                words not in self.shown[start:] and select.select([self.descriptor], [], [], 30)[0]
+            ):
+                self.shown += os.read(self.descriptor, 4096).decode()
+        assert words in self.shown[start:]
+
+    def press(self, prompt, keys):
+        self.wait_for(prompt)
+        os.write(self.descriptor, keys.encode())
+
+    def answer(self, prompt, text):
+        self.press(prompt, f"{text}\n")
+
+
+@contextmanager
+def terminal(hi, *args):
+    ours, theirs = pty.openpty()
+    with hi.start(*args, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        try:
+            yield Terminal(ours, process)
+            process.wait(30)
+        finally:
+            process.kill()
+            os.close(ours)

@@ -49,6 +49,14 @@ def call(name, saying="", **arguments):
     return stream(chunk(content=saying), whole, *ending("tool_calls"))
 
 
+def calls(*named_arguments):
+    wholes = (
+        fragment(name, json.dumps(arguments), index=at, id=f"call_{at}")
+        for at, (name, arguments) in enumerate(named_arguments)
+    )
+    return stream(*wholes, *ending("tool_calls"))
+
+
 def as_json(body, status=200):
     return Response([json.dumps(body).encode()], status, "application/json")
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from hi.agent.intent import Intent, intent_of
 from hi.agent.lean.attachments import Finder
-from hi.agent.lean.clues import Intent, intent_of
 from hi.errors import UsageError
 from hi.workspace.listing import project_files
 from tests.agent.helpers import BROKEN, TEST, fill, needs
@@ -18,7 +18,9 @@ async def attach(workspace, project):
     async def attach(files, output="", task="fix it", command="", budget=10_000):
         fill(project, files)
         finder = Finder(workspace, await project_files(workspace), command)
-        chosen = finder.choose(task, output, Intent.CHANGE if output else intent_of(task), budget)
+        chosen = finder.choose(
+            task, output, Intent.CHANGE if output else intent_of(task) or Intent.ASK, budget
+        )
         return tuple([f.name for f in chosen if f.is_editable is each] for each in (True, False))
 
     return attach

@@ -1,49 +1,14 @@
 """What hi asks in a terminal: the first-run set-up, and consent for a project's settings."""
 
-import os
-import pty
-import select
 import signal
 import stat
 import termios
-from contextlib import contextmanager, suppress
 
 import pytest
 
 from hi.config.paths import user_config_file
-from tests.agent.helpers import fill, the_error
+from tests.agent.helpers import fill, terminal, the_error
 from tests.agent.server import say
-
-
-class Terminal:
-    def __init__(self, descriptor, process):
-        self.descriptor, self.process, self.shown = descriptor, process, ""
-
-    def wait_for(self, words):
-        start = len(self.shown)
-        with suppress(OSError):
-            while (
-                words not in self.shown[start:] and select.select([self.descriptor], [], [], 30)[0]
-            ):
-                self.shown += os.read(self.descriptor, 4096).decode()
-        assert words in self.shown[start:]
-
-    def answer(self, prompt, text):
-        self.wait_for(prompt)
-        os.write(self.descriptor, f"{text}\n".encode())
-
-
-@contextmanager
-def terminal(hi, *args):
-    ours, theirs = pty.openpty()
-    with hi.start(*args, stdin=theirs, stdout=theirs, stderr=theirs) as process:
-        os.close(theirs)
-        try:
-            yield Terminal(ours, process)
-            process.wait(30)
-        finally:
-            process.kill()
-            os.close(ours)
 
 
 @pytest.fixture

@@ -84,10 +84,11 @@ def test_an_engine_that_cannot_start_hands_over(run, spare, project):
 def test_an_overflow_is_shortened_to_the_stated_window_and_sent_once_more(run, server, project):
     fill(project, {"a": "old line\n" * 200, "b": "x" * 1500 + "\n", "c": ("y" * 99 + "\n") * 240})
     reads = [call("read", path=name) for name in "abc"]
-    server.will(*reads, OVERFLOW, say("Done."), *reads, OVERFLOW, OVERFLOW)
+    overflow = refuse(400, "This model's maximum context length is 6000 tokens.")
+    server.will(*reads, overflow, say("Done."), *reads, overflow, overflow)
     assert run("the task").ok
     before, after = (request["messages"] for request in server.requests[-2:])
-    assert len(json.dumps(after)) < 4000 * 3 < len(json.dumps(before))
+    assert len(json.dumps(after)) < 6000 * 3 < len(json.dumps(before))
     assert [m for m in before if m["role"] != "tool"] == [m for m in after if m["role"] != "tool"]
     assert run().report["provider_error_kind"] == "overflow" and server.replies == []
 

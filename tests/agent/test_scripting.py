@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+from unittest.mock import ANY
 
 import pytest
 import trio
@@ -29,7 +30,7 @@ def test_json_events_come_one_by_one_as_they_happen(hi, server, project):
         late = [json.loads(line) for line in process.stdout.read().splitlines()]
         assert process.stderr.read() == ""
     assert early == [
-        {"type": "started", "provider": "openai", "model": "m", "style": "tools"},
+        {"type": "started", "provider": "openai", "model": "m", "style": "tools", "session": ANY},
         USAGE,
         {"type": "tool_call", "id": "call_bash", "name": "bash", "args": '{"command": "cat gate"}'},
     ]

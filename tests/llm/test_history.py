@@ -1,10 +1,16 @@
+import json
+from dataclasses import replace
+from importlib import import_module
 from itertools import pairwise
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hi.config.model import Model, Wire
+from hi.llm.connect import ADAPTERS
 from hi.llm.history import prepare
-from hi.llm.messages import Message, Reasoning, Role, Text, ToolCall, ToolResult
+from hi.llm.messages import Message, Reasoning, Request, Role, Text, ToolCall, ToolResult
+from hi.llm.settled import to_json
 
 ids = st.sampled_from(["a", "call|with:odd.marks", ""])
 texts = st.builds(Text, st.sampled_from(["", " ", "words"]))
@@ -43,6 +49,21 @@ def test_a_third_model_sees_nothing_private_and_only_plain_ids(conversation):
     call_ids = [call.id for message in prepared for call in message.calls]
     assert all(len(each) == 9 and each.isalnum() for each in call_ids)
     assert len(set(call_ids)) == len(call_ids)
+
+
+@given(conversations, st.sampled_from(Wire))
+def test_a_request_is_the_same_whatever_was_sent_before_it(conversation, wire):
+    def adapter():
+        module, name = ADAPTERS[wire]
+        kind = getattr(import_module(f"hi.llm.adapters.{module}"), name)
+        return kind(None, Model("m", "http://a.test", wire))
+
+    used = adapter()
+    for end in [*range(1, len(conversation) + 1), 1]:
+        request = Request("system", (*conversation[:end], Message.user("next")))
+        whole = adapter().encode(replace(request, messages=prepare(request.messages, used.origin)))
+        sent = json.loads(to_json(used.wire_form(request)[1]))
+        assert sent[used.history_field] == whole[1][used.history_field]
 
 
 @given(conversations)

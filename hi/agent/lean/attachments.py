@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from hi.agent.intent import Intent
 from hi.agent.lean import clues
-from hi.agent.lean.clues import Intent
 from hi.agent.lean.code import definitions
 from hi.errors import UsageError
 from hi.workspace import edits, files, roles

@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
-from enum import Enum, auto
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -16,18 +15,6 @@ _NEW_FILE = re.compile(
     r"|html|s?css|md|rst|txt|json|ya?ml|toml|ini|csv|xml|svg)"
 )
 
-_QUESTION = re.compile(
-    r"(?i)\W*(what|why|how|where|which|who|when|is|are|does|do|should"
-    r"|explain|describe|summari[sz]e|review|list|show|tell)\b"
-)
-_CHANGE_VERB = (
-    r"(fix|repair|correct|add|change|edit|modify|update|implement|complete|finish|rename|convert"
-    r"|refactor|rewrite|replace|remove|delete|simplify|improve|optimi[sz]e|make(?! an? ))\b"
-)
-_CHANGE = re.compile(rf"(?i)\b{_CHANGE_VERB}")
-# As in "why does it fail? fix it", but not "how do I fix it?".
-_ORDER_TO_CHANGE = re.compile(rf"(?i)([,;.?!]|\band|\bthen) +(please )?{_CHANGE_VERB}")
-_CREATE = re.compile(r"(?i)\b(write|create|generate|make|save|put)\b")
 _ONLY_THE_CHECK = re.compile(
     r"(?i)(please )?(fix|repair|make|get) (all )?(the |my )?(failing |broken )?(tests?|build|check)"
     r"( (to )?(pass|passing|green))?\W*"
@@ -41,24 +28,6 @@ _SCRIPT_IMPORT = re.compile(
 )
 _RUST_MODULE = re.compile(r"^\s*(?:pub )?mod (\w+);", re.MULTILINE)
 _SCRIPT_ENDINGS = ("", ".ts", ".tsx", ".js", ".jsx", ".mjs", ".cjs", "/index.ts", "/index.js")
-
-
-class Intent(Enum):
-    ASK = auto()
-    CREATE = auto()
-    """Such as "write a summary of notes.md to summary.md": existing files are only material."""
-    CHANGE = auto()
-
-
-def intent_of(task: str, *, has_check: bool = False) -> Intent:
-    """What a task asks for. In doubt it is a question, unless there is a check for the result."""
-    if _QUESTION.match(task) and not _ORDER_TO_CHANGE.search(task):
-        return Intent.ASK
-    if _CHANGE.search(task):
-        return Intent.CHANGE
-    if _CREATE.search(task):
-        return Intent.CREATE
-    return Intent.CHANGE if has_check else Intent.ASK
 
 
 def asks_only_for_green(task: str) -> bool:

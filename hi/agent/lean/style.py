@@ -7,24 +7,26 @@ starting afresh with some randomness. Only a try that succeeds is kept.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hi.agent.context import CHARS_PER_TOKEN
-from hi.agent.events import Emit
+from hi.agent.agent import Agent
+from hi.agent.context.gauge import CHARS_PER_TOKEN
+from hi.agent.intent import Intent, intent_of
 from hi.agent.lean import clues, prompt
 from hi.agent.lean.attachments import REPLY_GROWTH, Attachment, Finder
-from hi.agent.lean.clues import Intent
 from hi.agent.lean.originals import Originals
 from hi.agent.lean.replies import new_versions
 from hi.agent.lean.versions import UnusableReply
 from hi.agent.loop import Stop
+from hi.agent.session.entries import Said
 from hi.agent.style import StyleName
-from hi.agent.task import Task
+from hi.agent.task import Task, TextFile
 from hi.errors import HiError, UsageError
-from hi.llm.messages import Message, Reply, Request, ToolCall, ToolResult
+from hi.llm.errors import ProviderError
+from hi.llm.messages import Message, Reply, Request, Role, Text, ToolCall, ToolResult
 from hi.llm.provider import Notice
 from hi.workspace.checks import CheckResult, Outcome
 from hi.workspace.listing import project_files
+from hi.workspace.output import clip
 from hi.workspace.runners import digest
-from hi.workspace.workspace import Workspace
 
 _ASSUMED_CONTEXT = 8192
 # Small models claim far longer windows than they can make use of.
@@ -42,24 +44,17 @@ class LeanStyle:
     # Small models write endless loops, and each one costs this long.
     default_verify_timeout = 120.0
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        context: int | None,
-        check_command: str,
-        emit: Emit,
-        *,
-        may_write: bool,
-    ) -> None:
-        self._workspace = workspace
+    def __init__(self, agent: Agent, context: int | None) -> None:
+        self._agent = agent
+        self._workspace = workspace = agent.workspace
         self._context = min(context or _ASSUMED_CONTEXT, _LARGEST_CONTEXT)
-        self._check_command = check_command
-        self._emit = emit
-        self._may_write = may_write
+        self._check_command = agent.check.command if agent.check else ""
+        self._emit = agent.emit
         self._task = Task("")
         self._files: list[Attachment] = []
         self._originals = Originals(workspace.root, ())
         self._failure = ""
+        self._background_chars = 0
         self._tries = 0
         self._tried: list[dict[str, str]] = []
         self._answer = ""
@@ -71,14 +66,16 @@ class LeanStyle:
     async def begin(self, task: Task, check: CheckResult | None) -> bool:
         self._note_failure(check)
         # Whatever its words, a task with a failing check is done only when the check passes.
-        intent = clues.intent_of(task.text, has_check=check is not None)
+        intent = intent_of(task.text) or (Intent.CHANGE if check else Intent.ASK)
         intent = Intent.CHANGE if self._failure else intent
-        intent = intent if self._may_write else Intent.ASK
+        intent = intent if self._agent.config.agent.tool_mode.may_write else Intent.ASK
+        background = self._background()
+        self._background_chars = sum(len(each.text) for each in background)
         self._files = await self._choose_files(task, intent, check)
         self._originals = Originals(self._workspace.root, self._files)
         shown = {self._workspace.resolve(file.name) for file in self._files}
         others = [file for file in task.files if self._workspace.resolve(file.name) not in shown]
-        self._task = task = replace(task, files=tuple(others))
+        self._task = task = replace(task, files=(*background, *others))
         if self._editable:
             self._task = replace(task, piped=self._fitted(task.piped))
         elif (check and intent is not Intent.ASK) or (self._files and intent is Intent.CHANGE):
@@ -97,7 +94,7 @@ class LeanStyle:
             self._emit(Notice(f"attached {', '.join(names)}"))
         return True
 
-    def request(self) -> Request:
+    async def request(self) -> Request:
         temperature = prompt.temperature(self._tries)
         if not self._editable:
             question = Message.user(
@@ -134,12 +131,13 @@ class LeanStyle:
             for name, text in versions.items()
         ]
 
+    def note_result(self, result: ToolResult) -> None:
+        self._originals.note_written(result.call_id)
+
     def record(self, reply: Reply, results: Sequence[ToolResult]) -> Stop:
         if not self._editable:
             self._answer = reply.message.text
             return Stop.CUT if reply.is_cut else Stop.DONE
-        for result in results:
-            self._originals.note_written(result.call_id)
         is_whole = bool(results) and not any(result.is_error for result in results)
         return Stop.DONE if is_whole else Stop.UNUSABLE
 
@@ -148,10 +146,27 @@ class LeanStyle:
         self._note_failure(check)
         self._tries += 1
 
-    def make_room(self, window: int | None) -> bool:
+    async def make_room(self, overflow: ProviderError) -> bool:
         return False  # the prompt holds nothing that could be spared
 
     def end(self, *, succeeded: bool) -> str:
+        answer = self._tidy_up(succeeded)
+        if answer:
+            self._agent.session.conversation.add(Said(Message(Role.ASSISTANT, (Text(answer),))))
+        return answer
+
+    def _background(self) -> list[TextFile]:
+        """The guides, and the words of earlier turns, each in an eighth of the window."""
+        room = self._context // 8 * CHARS_PER_TOKEN
+        guides = self._agent.instructions
+        if len(guides) > room:
+            self._emit(Notice("the project's guides are too long for this model", is_warning=True))
+            guides = ""
+        earlier = self._agent.session.conversation.earlier_words()
+        texts = {"Instructions": guides, "Earlier in this session": clip(earlier, room)}
+        return [TextFile(title, text) for title, text in texts.items() if text]
+
+    def _tidy_up(self, succeeded: bool) -> str:
         changed = ", ".join(self._originals.changed)
         if changed and succeeded:
             return f"Changed {changed}."
@@ -176,7 +191,7 @@ class LeanStyle:
 
         fixed_tokens = _PROSE_TOKENS + min(_LEAST_REPLY_TOKENS, self._context // 4)
         budget = (self._context - fixed_tokens) * CHARS_PER_TOKEN
-        budget -= len(task.text) + prompt.FAILURE_BYTES * bool(check)
+        budget -= len(task.text) + self._background_chars + prompt.FAILURE_BYTES * bool(check)
         budget -= min(len(task.piped), self._piped_room)
         finder = Finder(self._workspace, await project_files(self._workspace), self._check_command)
         return finder.choose(task.text, output, intent, budget)

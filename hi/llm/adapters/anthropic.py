@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hi.config.model import Effort
-from hi.llm import drafts
+from hi.llm import drafts, history
 from hi.llm.adapters.base import MOST_PAGES, Adapter, Alternative, Body, Reader, stated
 from hi.llm.adapters.chat import CACHE_MARK
 from hi.llm.drafts import Draft, DraftCall, DraftText, count
@@ -13,6 +13,7 @@ from hi.llm.errors import ErrorKind, ProviderError
 from hi.llm.http import Headers
 from hi.llm.messages import (
     Image,
+    Message,
     Part,
     Reasoning,
     Reply,
@@ -57,6 +58,12 @@ class Anthropic(Adapter):
     def root(self, base_path: str) -> str:
         return base_path.removesuffix("/messages").removesuffix("/v1") + "/v1"
 
+    def wire_form(self, request: Request) -> tuple[str, Body]:
+        must_wait = "thinking_from_next_turn" in self.quirks and self.model.effort
+        if must_wait and _is_in_unthinking_loop(history.prepare(request.messages, self.origin)):
+            return self.changed(effort=None).wire_form(request)
+        return super().wire_form(request)
+
     def encode(self, request: Request) -> tuple[str, Body]:
         system: list[Body] = [{"type": "text", "text": request.system}] if request.system else []
         messages: list[Body] = [
@@ -73,8 +80,6 @@ class Anthropic(Adapter):
             for tool in request.tools
         ]
         effort = self.model.effort
-        if "thinking_from_next_turn" in self.quirks and _is_in_unthinking_loop(request):
-            effort = None
         thinks = effort not in (None, Effort.OFF)
         # The request's own limit is meant for the answer, and thinking would use it up.
         limit = self.model.max_tokens if thinks else self.output_limit(request)
@@ -140,10 +145,10 @@ class Anthropic(Adapter):
         return {"thinking": {"type": "adaptive", **display}, "output_config": {"effort": level}}
 
 
-def _is_in_unthinking_loop(request: Request) -> bool:
+def _is_in_unthinking_loop(messages: list[Message]) -> bool:
     """Whether the tool calls since the user last spoke began without signed thinking."""
     first = None
-    for message in request.messages:
+    for message in messages:
         if message.role is Role.ASSISTANT:
             first = first or message
         elif not message.results:

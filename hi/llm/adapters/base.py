@@ -3,6 +3,7 @@
 An adapter never changes. It answers a refusal with other adapters, which `compat` tries in turn.
 """
 
+import dataclasses
 import json
 import re
 from abc import ABC, abstractmethod
@@ -18,6 +19,7 @@ from hi.llm.errors import ErrorKind, ProviderError
 from hi.llm.http import Headers, Http
 from hi.llm.messages import Reply, Request
 from hi.llm.provider import ModelInfo, StreamSink
+from hi.llm.settled import Settled
 
 Body = dict[str, Any]
 
@@ -66,13 +68,16 @@ class Adapter(ABC):
     epoch: int = 0
     """Raised when the endpoint disowns its earlier signatures, which makes those foreign."""
 
+    _settled: Settled = dataclasses.field(init=False, default_factory=Settled, compare=False)
+
+    history_field: ClassVar[str] = "messages"
     optional: ClassVar[Mapping[str, str]] = {}
     """The fields that a request can do without, each with a pattern for a refusal of it."""
     last_event: ClassVar[str] = r"\[DONE\]"
 
     @abstractmethod
     def encode(self, request: Request) -> tuple[str, Body]:
-        """The path and body for a request whose history has been prepared."""
+        """The path and body for a request that holds a prepared part of the conversation."""
 
     @abstractmethod
     def reader(self, emit: StreamSink) -> Reader: ...
@@ -106,8 +111,17 @@ class Adapter(ABC):
         return base_path.removesuffix("/chat/completions").removesuffix("/responses")
 
     def wire_form(self, request: Request) -> tuple[str, Body]:
-        messages = tuple(history.prepare(request.messages, self.origin))
-        path, body = self.encode(replace(request, messages=messages))
+        def encode_part(start: int, end: int) -> Any:
+            part = tuple(history.prepare(request.messages, self.origin, start, end))
+            unmarked = self.changed(prompt_cache=False)
+            return unmarked.encode(Request("", part))[1][self.history_field]
+
+        settled, start = self._settled.advance(request.messages, encode_part)
+        newest = tuple(history.prepare(request.messages, self.origin, start))
+        path, body = self.encode(replace(request, messages=newest))
+        items = body[self.history_field]
+        after_system = sum(item.get("role") == "system" for item in items[:1])
+        items[after_system:after_system] = settled
         return path, {k: v for k, v in body.items() if v is not None and self.sends(k)}
 
     def sends(self, field: str) -> bool:

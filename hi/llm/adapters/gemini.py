@@ -44,6 +44,7 @@ _FUMBLES = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CA
 
 
 class Gemini(Adapter):
+    history_field = "contents"
     optional = {"temperature": "temperature"}  # noqa: RUF012
 
     @property

@@ -1,6 +1,5 @@
 """Ollama's own API, which unlike its /v1 can set the window and refuse to cut a prompt."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +16,7 @@ from hi.llm.drafts import DraftCall, DraftText, count
 from hi.llm.errors import ErrorKind, ProviderError
 from hi.llm.messages import Message, Reply, Request, Role, Usage
 from hi.llm.provider import ModelInfo, StreamSink
+from hi.llm.settled import to_json
 
 # Ollama reserves memory for all of the window and reloads the model when that changes. So hi
 # starts with what most tasks need, not the model's whole length, and doubles it as need be.
@@ -36,6 +36,12 @@ class Ollama(Adapter):
     def root(self, base_path: str) -> str:
         return re.sub(r"(/v1(/chat/completions)?|/api(/chat)?)$", "", base_path) + "/api"
 
+    def wire_form(self, request: Request) -> tuple[str, Body]:
+        path, body = super().wire_form(request)
+        pictures = sum(len(i.data) * 4 // 3 for each in request.messages for i in each.images)
+        body["options"]["num_ctx"] = self._window(len(to_json(body)) - pictures)
+        return path, body
+
     def encode(self, request: Request) -> tuple[str, Body]:
         messages: list[Body] = [{"role": "system", "content": request.system}]
         names: dict[str, str] = {}
@@ -47,7 +53,6 @@ class Ollama(Adapter):
             names = {call.id: call.name for call in message.calls}
         tools = [function_tool(tool) for tool in request.tools]
         options = {
-            "num_ctx": self._window(len(json.dumps([tools, [_textual(m) for m in messages]]))),
             "num_predict": self.output_limit(request),
             "temperature": request.temperature,
         }
@@ -147,10 +152,6 @@ def _own(message: Message) -> Body:
         ],
     }
     return {"role": "assistant", "content": message.text} | {k: v for k, v in wire.items() if v}
-
-
-def _textual(message: Body) -> Body:
-    return {name: value for name, value in message.items() if name != "images"}
 
 
 class _OllamaReader:

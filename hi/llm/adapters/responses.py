@@ -15,6 +15,7 @@ from hi.llm.provider import ModelInfo, StreamSink
 
 
 class OpenAIResponses(Adapter):
+    history_field = "input"
     optional = {  # noqa: RUF012
         "temperature": "temperature",
         "max_output_tokens": "max_output_tokens",
@@ -35,8 +36,7 @@ class OpenAIResponses(Adapter):
             for t in request.tools
         ]
         # Requests with one key go to the machine that has their prefix.
-        start = ascii((request.system, [each.text for each in request.messages[:1]]))
-        cache_key = hashlib.sha256(start.encode()).hexdigest()[:32]
+        cache_key = hashlib.sha256(ascii(request.system).encode()).hexdigest()[:32]
         return "responses", {
             "model": self.model.name,
             "instructions": request.system or None,

@@ -1,0 +1,118 @@
+"""The conversation in memory. It changes only by entries, so the same entries make it again."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import takewhile
+
+from hi.agent.session.entries import Asked, Compacted, Entry, Noted, Said
+from hi.llm.messages import Image, Message, Part, Role, ToolCall
+
+# Services charge some 1,500 tokens for an image, whatever its bytes.
+_IMAGE_CHARS = 6000
+
+
+class Topic(StrEnum):
+    PLAN = "plan"
+    DECISION = "decision"
+    FAILURE = "failure"
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What the endpoint counted in a request, and the conversation's size at the time."""
+
+    tokens: int
+    size: int
+    is_current: bool = True
+
+
+class Conversation:
+    def __init__(
+        self, entries: Iterable[Entry] = (), save: Callable[[Entry], None] = lambda entry: None
+    ) -> None:
+        self.messages: list[Message] = []
+        self.recap: Message | None = None
+        """Stands before `messages`, in place of those that were summarized."""
+        self.summary = ""
+        self.requests: list[Message] = []
+        """All that the user has asked, summarized or not."""
+        self.plan = ""
+        self.decisions: list[str] = []
+        self.failure = ""
+        """What the last check said, unless it passed."""
+        self.size = 0
+        """Of `history`, in characters."""
+        self.measure: Measure | None = None
+        self._save = save
+        for entry in entries:
+            self._apply(entry)
+
+    @property
+    def history(self) -> tuple[Message, ...]:
+        return (self.recap, *self.messages) if self.recap else tuple(self.messages)
+
+    def start_of_newest(self, most_chars: int) -> int:
+        """Where the longest ending that fits begins. It holds at least the last step or request,
+        and parts no result from its call."""
+        start, size = len(self.messages), 0
+        for at, message in reversed(list(enumerate(self.messages))):
+            size += size_of([message])
+            if size > most_chars and start < len(self.messages):
+                break
+            if message.role is Role.ASSISTANT or message in self.requests[-1:]:
+                start = at
+        return start
+
+    def earlier_words(self) -> str:
+        """The requests and answers before the present turn, without the work between them."""
+        lines = [self.summary] if self.summary else []
+        for message in takewhile(lambda each: each is not self.requests[-1], self.messages):
+            if message in self.requests:
+                lines.append(f"User: {message.text}")
+            elif message.role is Role.ASSISTANT and not message.calls:
+                lines.append(f"You: {message.text}")
+        return "\n".join(lines)
+
+    def add(self, entry: Entry) -> None:
+        self._save(entry)
+        self._apply(entry)
+
+    def tell(self, text: str) -> None:
+        """Say something to the model, as hi."""
+        self.add(Said(Message.user(text)))
+
+    def _apply(self, entry: Entry) -> None:
+        match entry:
+            case Asked(message):
+                self.requests.append(message)
+                self._append(message)
+            case Said(message, tokens):
+                self.measure = Measure(tokens, self.size) if tokens else self.measure
+                self._append(message)
+            case Noted(Topic.PLAN, text):
+                self.plan = text
+            case Noted(Topic.FAILURE, text):
+                self.failure = text
+            case Noted(Topic.DECISION, text):
+                self.decisions.append(text)
+            case Compacted(messages, recap, summary):
+                self.messages, self.recap, self.summary = list(messages), recap, summary
+                self.size = size_of(self.history)
+                if self.measure:
+                    self.measure = Measure(self.measure.tokens, self.measure.size, is_current=False)
+
+    def _append(self, message: Message) -> None:
+        self.messages.append(message)
+        self.size += size_of([message])
+
+
+def size_of(messages: Iterable[Message]) -> int:
+    return sum(_size(part) for message in messages for part in message.parts)
+
+
+def _size(part: Part) -> int:
+    if isinstance(part, ToolCall):
+        return len(part.name) + len(json.dumps(part.arguments, ensure_ascii=False))
+    return _IMAGE_CHARS if isinstance(part, Image) else len(part.text)

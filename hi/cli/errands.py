@@ -1,0 +1,60 @@
+"""What the command does in place of a turn: list models or sessions, or undo."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hi.agent.launch import Launcher
+from hi.errors import HiError, UsageError
+from hi.ui.json_events import JsonEvent
+from hi.ui.screen import Screen
+
+_REQUEST_CHARS = 60
+
+
+@dataclass(frozen=True)
+class Errands:
+    out: Screen
+    print_json: Callable[[JsonEvent], None] | None
+
+    async def list_models(self, launcher: Launcher) -> None:
+        model = launcher.chooser().endpoint()
+        if model.base_url is None:
+            raise UsageError("hi's own engine runs any model that `hi-local pull` can fetch")
+        async with launcher.connect(model) as provider:
+            for info in await provider.list_models():
+                self._print(info.name, type="model", name=info.name, context=info.context)
+
+    def list_sessions(self, launcher: Launcher) -> None:
+        for each in launcher.sessions.listings():
+            folder, request = str(each.root or "?"), _start_of(each.first_request)
+            line = f"{each.id}  {each.changed:%Y-%m-%d %H:%M}  {folder}  {request}"
+            changed = each.changed.astimezone().isoformat(timespec="seconds")
+            self._print(
+                line, type="session", id=each.id, changed=changed, folder=folder, task=request
+            )
+
+    async def undo(self, launcher: Launcher) -> None:
+        from hi.workspace.undo import undo
+
+        async with launcher.open_workspace() as workspace:
+            undone = await undo(workspace)
+        lines = [f"undid: {_start_of(undone.label)}", *(f"  {path}" for path in undone.restored)]
+        paths = {"restored": list(undone.restored), "conflicts": list(undone.conflicts)}
+        self._print("\n".join(lines), type="undone", task=undone.label, **paths)
+        for warning in undone.warnings:
+            launcher.warn(warning)
+        if undone.conflicts:
+            raise HiError(
+                f"changed since the turn, so left as they are: {', '.join(undone.conflicts)}"
+            )
+
+    def _print(self, text: str, **event: object) -> None:
+        if self.print_json:
+            self.print_json(event)
+        else:
+            self.out.line(text)
+
+
+def _start_of(request: str) -> str:
+    line = " ".join(request[: 10 * _REQUEST_CHARS].split())
+    return line if len(line) <= _REQUEST_CHARS else f"{line[: _REQUEST_CHARS - 3]}..."

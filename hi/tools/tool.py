@@ -1,17 +1,32 @@
 """What a tool is, and the short way to declare one whose arguments are checked for it."""
 
+import json
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hi.errors import HiError
 from hi.llm.messages import Json, ToolSpec
 
 _JSON_TYPES = {str: "string", int: "integer", bool: "boolean", list: "array"}
+_LARGEST = 10**15
 
 
 class ToolError(HiError):
     """The message goes to the model, so it says what to do differently."""
+
+
+class Reach(NamedTuple):
+    """What a call would touch, which is what the user's rules are about."""
+
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    command: str | None = None
+    subject: str | None = None
+    """Of a tool that cannot say what it touches, its first argument."""
+    is_harmless: bool = False
+    """Such a tool is known to change nothing."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +38,9 @@ class Tool:
     """It changes nothing outside hi, and hi can vouch for that."""
     may_overlap: bool = False
     """It can run at the same time as others of which this is true."""
+    reach: Callable[[Json], Reach] | None = None
+    preview: Callable[[Json], Awaitable[str]] | None = None
+    """What a call would do, for a user who is asked to allow it."""
 
 
 @dataclass(frozen=True)
@@ -47,32 +65,51 @@ def declare(
     function: Callable[..., Awaitable[str]],
     *,
     is_read_only: bool = False,
+    reach: Callable[[Json], Reach] | None = None,
+    preview: Callable[[Json], Awaitable[str]] | None = None,
 ) -> Tool:
     """`function` takes the parameters by name. The first is the one that says most about a call."""
-    schema = {
+
+    def check(arguments: Json) -> dict[str, Any]:
+        return checked(name, parameters, arguments)
+
+    async def run(arguments: Json) -> str:
+        return await function(**check(arguments))
+
+    return Tool(
+        ToolSpec(name, description, object_schema(parameters)),
+        run,
+        is_read_only,
+        may_overlap=is_read_only,
+        reach=(lambda arguments: reach(check(arguments))) if reach else None,
+        preview=(lambda arguments: preview(check(arguments))) if preview else None,
+    )
+
+
+def object_schema(parameters: Sequence[Parameter]) -> Json:
+    return {
         "type": "object",
         "properties": {each.name: each.schema for each in parameters},
         "required": [each.name for each in parameters if each.required],
     }
 
-    async def run(arguments: Json) -> str:
-        return await function(**_checked(name, parameters, arguments))
 
-    return Tool(ToolSpec(name, description, schema), run, is_read_only, may_overlap=is_read_only)
-
-
-def _checked(tool: str, parameters: Sequence[Parameter], arguments: Json) -> dict[str, Any]:
+def checked(tool: str, parameters: Sequence[Parameter], arguments: Json) -> dict[str, Any]:
     """The arguments that the tool takes. Models add others, and send null for "not given"."""
-    checked = {}
+    taken = {}
     for parameter in parameters:
         value = arguments.get(parameter.name)
         if value is None and not parameter.required:
             continue
-        if parameter.type is int and isinstance(value, str) and value.isdecimal():
-            value = int(value[:18])
+        # They also put numbers, and even lists, in quotes.
+        if isinstance(value, str) and parameter.type is not str:
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value)
         if type(value) is not parameter.type:
             raise ToolError(f"{tool} needs `{parameter.name}`: {_JSON_TYPES[parameter.type]}")
         if isinstance(value, str) and value.encode(errors="replace").decode() != value:
             raise ToolError(f"`{parameter.name}` holds half of a surrogate pair")
-        checked[parameter.name] = value
-    return checked
+        if isinstance(value, int) and abs(value) > _LARGEST:
+            raise ToolError(f"`{parameter.name}` is too large")
+        taken[parameter.name] = value
+    return taken

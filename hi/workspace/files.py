@@ -8,18 +8,20 @@ import io
 import os
 import secrets
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from hi.errors import HiError
 from hi.workspace.bytecode import drop_stale_bytecode
 
 MAX_FILE_BYTES = 16 << 20
 
-_PAGE_CHARS = 30_000
 _LINE_CHARS = 2_000
+_NOTE_CHARS = 50
+_PIECE_CHARS = 1 << 16
 # How far into a file a page may start. This much takes about a second to pass over.
 _SCAN_CHARS = 64 << 20
 
@@ -28,10 +30,19 @@ class FileError(HiError):
     """A file cannot be read or changed as asked. It is as it was."""
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(NamedTuple):
     lines: list[str]
     has_more: bool
+
+
+class Change(NamedTuple):
+    """None stands for a file that is not there."""
+
+    path: Path
+    old: bytes | None
+    new: bytes | None
+    mode: int | None = None
+    """The file's permissions, if they are not to be the old or the usual ones."""
 
 
 def read_bytes(path: Path) -> bytes | None:
@@ -44,62 +55,104 @@ def read_bytes(path: Path) -> bytes | None:
     return None
 
 
-def read_page(path: Path, first: int, count: int) -> Page:
-    """Up to `count` lines from line `first` on. Long lines are cut, and say so."""
+def ensure_text(path: Path) -> None:
+    """Raises FileError unless `path` is a text file that can be read."""
+    with _explaining("read", path), _open_text_file(path):
+        pass
+
+
+def read_page(path: Path, first: int, count: int, *, size: int, column: int = 1) -> Page:
+    """Up to `count` lines from line `first` on, in `size` characters. Long lines are cut."""
+    width = max(size - _NOTE_CHARS, 1) if count == 1 else _LINE_CHARS
     with _explaining("read", path), _open_text_file(path) as file:
         lines: list[str] = []
-        size = 0
-        for number, line in enumerate(_cut_lines(file, path), start=1):
-            if len(lines) == count or size >= _PAGE_CHARS:
+        for line in islice(_cut_lines(file, path, column - 1, width), first - 1, None):
+            size -= len(line) + 1
+            if len(lines) == count or (lines and size < 0):
                 return Page(lines, has_more=True)
-            if number >= first:
-                lines.append(line)
-                size += len(line) + 1
+            lines.append(line)
         return Page(lines, has_more=False)
 
 
 def write_bytes(path: Path, data: bytes) -> None:
     """Create or replace a file, keeping its mode, owner and links. Makes missing folders."""
-    with _explaining("write", path):
-        old = path.stat() if path.exists() else None
-        if old and not os.access(path, os.W_OK):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-        if old and old.st_nlink > 1:
-            _overwrite(path, data)
-        else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _replace(path, data, old)
-    drop_stale_bytecode(path.parent)
+    change_all([Change(path, None, data)])
 
 
-def _replace(path: Path, data: bytes, old: os.stat_result | None) -> None:
-    temporary = path.with_name(f".hi-{secrets.token_hex(6)}")
-    try:
-        with temporary.open("xb") as file:
-            if old:
-                with suppress(PermissionError):
-                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-            file.write(data)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+def change_all(changes: Sequence[Change]) -> None:
+    """Make every change, or none. Taking one back needs no room on the disk, which may be full."""
+    set_aside: list[Path] = []
+    with ExitStack() as undo:
+        for change in changes:
+            with _explaining("write", change.path):
+                # Nothing can fail after the last, so one rename does, and no reader sees a gap.
+                _change(change, undo, None if change is changes[-1] else set_aside)
+        undo.pop_all()
+    for path in set_aside:
+        path.unlink()
+    for folder in {change.path.parent for change in changes}:
+        drop_stale_bytecode(folder)
+
+
+def _change(change: Change, undo: ExitStack, set_aside: list[Path] | None) -> None:
+    path = change.path
+    old = path.stat() if path.exists() else None
+    if old and not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    if old and old.st_nlink > 1 and change.new is not None:
+        # A rename would part the file from its other names.
+        undo.callback(_take_back, _overwrite, path, path.read_bytes())
+        _overwrite(path, change.new)
+        if change.mode is not None:
+            undo.callback(_take_back, Path.chmod, path, stat.S_IMODE(old.st_mode))
+            path.chmod(change.mode)
+        return
+
+    staged = None if change.new is None else _stage(path, change.new, change.mode, old, undo)
+    if old and set_aside is not None:
+        set_aside.append(path.rename(_spare_name(path)))
+        undo.callback(_take_back, Path.replace, set_aside[-1], path)
+    if staged is None:
+        path.unlink(missing_ok=True)
+        return
+    staged.replace(path)
+    if not old:
+        undo.callback(_take_back, Path.unlink, path)
+
+
+def _stage(
+    path: Path, data: bytes, mode: int | None, old: os.stat_result | None, undo: ExitStack
+) -> Path:
+    """A file beside `path` that is ready to take its place."""
+    for folder in reversed(list(takewhile(lambda each: not each.exists(), path.parents))):
+        folder.mkdir()
+        undo.callback(_take_back, Path.rmdir, folder)
+    staged = _spare_name(path)
+    with staged.open("xb") as file:
+        undo.callback(staged.unlink, missing_ok=True)
+        if old:
+            with suppress(PermissionError):
+                os.fchown(file.fileno(), old.st_uid, old.st_gid)
+            os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+        if mode is not None:
+            os.fchmod(file.fileno(), mode)
+        file.write(data)
+    return staged
+
+
+def _spare_name(path: Path) -> Path:
+    return path.with_name(f".hi-{secrets.token_hex(6)}")
+
+
+def _take_back(action: Callable[..., object], path: Path, *arguments: object) -> None:
+    with _explaining("put back", path):
+        action(path, *arguments)
 
 
 def _overwrite(path: Path, data: bytes) -> None:
-    """For a file with several names, which a rename would part from the others."""
-
-    def put(content: bytes) -> None:
-        with path.open("r+b") as file:
-            file.write(content)
-            file.truncate()
-
-    old = path.read_bytes()
-    try:
-        put(data)
-    except OSError:
-        put(old)
-        raise
+    with path.open("r+b") as file:
+        file.write(data)
+        file.truncate()
 
 
 @contextmanager
@@ -116,19 +169,21 @@ def _open_text_file(path: Path) -> Iterator[io.BufferedReader]:
         yield file
 
 
-def _cut_lines(file: io.BufferedReader, path: Path) -> Iterator[str]:
+def _cut_lines(file: io.BufferedReader, path: Path, skip: int, width: int) -> Iterator[str]:
+    """Of each line, `width` characters after the first `skip`."""
     scanned = 0
     with io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace") as text:
-        while piece := text.readline(_LINE_CHARS + 1):
+        while piece := text.readline(_PIECE_CHARS):
             if scanned > _SCAN_CHARS:
                 raise FileError(f"{path.name} is too large to read that far; use tail or grep")
-            line, length = piece.removesuffix("\n"), len(piece)
+            line, length = piece[skip : skip + width + 1], len(piece)
             while piece and not piece.endswith("\n") and length <= _SCAN_CHARS:
-                piece = text.readline(1 << 16)
+                piece = text.readline(_PIECE_CHARS)
+                line += piece[max(skip - length, 0) :][: width + 1 - len(line)]
                 length += len(piece)
             scanned += length
-            if len(line) > _LINE_CHARS:
-                line = f"{line[:_LINE_CHARS]} [the rest of this long line is left out]"
+            if len(line := line.removesuffix("\n")) > width:
+                line = f"{line[:width]} [left out from column={skip + width + 1} on]"
             yield line
             if length > _SCAN_CHARS:
                 return

@@ -1,32 +1,62 @@
 """Which files are the project's own, as git sees it, whether or not the folder is a repository."""
 
-import shlex
+import os
+import stat
 import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from hi.errors import HiError
+import trio
+
+from hi.workspace.readonly_git import ReadOnlyGit
 from hi.workspace.workspace import Workspace
 
 # Left out even where no .gitignore says so.
-_NOT_SOURCE = (".*/", "__pycache__/", "node_modules/", "site-packages/", "target/")
-_SECONDS = 20
-_KEEP_BYTES = 32 << 20
+_INSTALLED = (".venv/", "__pycache__/", "node_modules/", "site-packages/")
+_NOT_SOURCE = (*_INSTALLED, ".*/", "target/")
 
 
 async def project_files(workspace: Workspace) -> list[str]:
     """Paths relative to the root, without the ignored ones."""
-    excludes = " ".join(f"--exclude={shlex.quote(pattern)}" for pattern in _NOT_SOURCE)
-    listing = f"ls-files -z --cached --others --exclude-standard {excludes} 2>/dev/null"
-    if names := await _list(workspace, f"git {listing}"):
-        return names
-    if not workspace.shell.which("git"):
-        raise HiError("git is not installed, and hi needs it to tell which files are ignored")
-    # No repository, or one that ignores this whole folder. An empty one elsewhere lets git
-    # apply the folder's own .gitignore files.
-    with tempfile.TemporaryDirectory(prefix="hi-") as scratch:
-        git = f"git --git-dir={shlex.quote(scratch)} --work-tree=."
-        return await _list(workspace, f"{git} init -q --template= 2>/dev/null && {git} {listing}")
+    return await _unignored(workspace, workspace.root, _NOT_SOURCE)
 
 
-async def _list(workspace: Workspace, command: str) -> list[str]:
-    listed = await workspace.shell.run(command, timeout=_SECONDS, keep=_KEEP_BYTES)
-    return sorted(set(listed.output.split("\0")[:-1])) if listed.status == 0 else []
+async def files_under(workspace: Workspace, folder: Path) -> dict[str, os.stat_result]:
+    """The files that a search covers, by their paths from `folder`. No link is followed."""
+    names = await _unignored(workspace, folder, _INSTALLED)
+    found = {}
+    for name, status in (await trio.to_thread.run_sync(_existing, folder, names)).items():
+        if not stat.S_ISDIR(status.st_mode):
+            found[name] = status
+        elif name != "." and os.path.lexists(folder / name / ".git"):
+            inner = await files_under(workspace, folder / name)
+            found |= {f"{name}/{each}": status for each, status in inner.items()}
+    return found
+
+
+def _existing(folder: Path, names: Sequence[str]) -> dict[str, os.stat_result]:
+    """git's index also lists files that are deleted, or whose folder has become a link."""
+    parents = {name.rpartition("/")[0] for name in names}
+    real = {each for each in parents if os.path.realpath(folder / each) == str(folder / each)}
+    existing = {}
+    for name in names:
+        if name.rpartition("/")[0] in real:
+            with suppress(OSError):
+                existing[name.rstrip("/")] = os.lstat(f"{folder}/{name}")
+    return existing
+
+
+async def _unignored(workspace: Workspace, folder: Path, excluded: Sequence[str]) -> list[str]:
+    git = ReadOnlyGit(workspace.shell, folder)
+    listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    listing += (f"--exclude={pattern}" for pattern in excluded)
+    names = set((await git.run(*listing)).names) - {"./"}
+    if not names:
+        # No repository, or one that ignores this whole folder. An empty one elsewhere lets git
+        # apply the folder's own .gitignore files.
+        with tempfile.TemporaryDirectory(prefix="hi-") as scratch:
+            elsewhere = f"--git-dir={scratch}", "--work-tree=."
+            await git.run(*elsewhere, "init", "-q", "--template=")
+            names = set((await git.run(*elsewhere, *listing)).names)
+    return sorted(names)

@@ -10,15 +10,17 @@ import secrets
 import shutil
 import signal
 import subprocess
-from collections.abc import AsyncIterator, Mapping
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import trio
 
 from hi.errors import HiError
-from hi.workspace.output import HeadAndTail
+from hi.workspace.output import HeadAndTail, without_colours
 
 # Nobody is there to answer, so what would ask must fail or carry on.
 _UNATTENDED = {
@@ -34,6 +36,8 @@ TAG_VARIABLE = "HI_JOB"
 _GRACE_SECONDS = 0.5
 # The most that a pipe can hold, so one read empties it.
 _PIPE_BYTES = 1 << 20
+_CAPTURED_BYTES = 32 << 20
+_CAPTURED_ERROR_BYTES = 4000
 
 
 @dataclass(frozen=True)
@@ -44,48 +48,81 @@ class Finished:
     """The head and tail of stdout and stderr, in the order written."""
 
 
+class Captured(NamedTuple):
+    status: int | None
+    stdout: bytes
+    stderr: str
+
+    @property
+    def names(self) -> list[str]:
+        """The output of a program that ends each name with NUL."""
+        return os.fsdecode(self.stdout).split("\0")[:-1]
+
+
 class Shell:
     def __init__(self, root: Path, env: Mapping[str, str], nursery: trio.Nursery, tag: str) -> None:
         self._root = root
-        self._env = {**env, **_UNATTENDED}
+        self.env = {**env, **_UNATTENDED}
         self._nursery = nursery
         self._tags = (f"{tag}{number}." for number in itertools.count())
-        self._program = self.which("bash") or "/bin/sh"
+        self.program = self.which("bash") or "/bin/sh"
 
     def which(self, program: str) -> str | None:
-        return shutil.which(program, path=self._env.get("PATH", os.defpath))
+        return shutil.which(program, path=self.env.get("PATH", os.defpath))
 
     async def run(self, command: str, *, timeout: float, keep: int) -> Finished:
-        """Run `command` and keep `keep` bytes of its output.
+        """Run `command` in bash, or else sh, and keep `keep` bytes of its output.
 
         Returns when the command's shell exits; what it left in the background runs on until the
         workspace closes. A timeout or a cancellation ends everything that it started.
         """
-        job = await self._start(command, HeadAndTail(keep))
-        self._nursery.start_soon(job.supervise)
-        status = None
-        try:
-            with trio.move_on_after(timeout):
-                status = await job.process.wait()
-        finally:
-            if status is None:
-                await job.end()
-        job.read_output()
-        if status is not None and status < 0:
-            status = 128 - status
-        return Finished(status, job.output.text())
+        job = await self.start([self.program, "-c", "--", command], keep=keep)
+        status = await job.finish(timeout)
+        return Finished(status, without_colours(job.take_output().decode(errors="replace")))
 
-    async def _start(self, command: str, output: HeadAndTail) -> "_Job":
+    async def capture(
+        self,
+        argv: Sequence[str],
+        *,
+        timeout: float,
+        stdin: bytes = b"",
+        variables: Mapping[str, str] | None = None,
+    ) -> Captured:
+        """Like `run`, for a program whose output hi itself reads."""
+        try:
+            with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as errors:
+                source.write(stdin)
+                source.seek(0)
+                job = await self.start(
+                    argv, keep=_CAPTURED_BYTES, stdin=source, stderr=errors, variables=variables
+                )
+                status = await job.finish(timeout)
+                errors.seek(0)
+                complaint = errors.read(_CAPTURED_ERROR_BYTES).decode(errors="replace").strip()
+        except OSError as error:
+            raise HiError(f"cannot make a temporary file: {error.strerror}") from error
+        return Captured(status, job.take_output(), complaint)
+
+    async def start(
+        self,
+        argv: Sequence[str],
+        *,
+        keep: int,
+        stdin: IO[bytes] | None = None,
+        stderr: IO[bytes] | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> "Job":
+        """The job runs until it ends, is ended, or the workspace closes."""
         tag = next(self._tags)
         reader, writer = os.pipe()
         try:
             process = await trio.lowlevel.open_process(
-                [self._program, "-c", "--", command],
-                stdin=subprocess.DEVNULL,
+                argv,
+                stdin=stdin or subprocess.DEVNULL,
                 stdout=writer,
-                stderr=writer,
+                stderr=stderr or writer,
                 cwd=self._root,
-                env=self._env | {TAG_VARIABLE: tag},
+                env={**self.env, **(variables or {}), TAG_VARIABLE: tag},
                 start_new_session=True,
             )
         except BaseException as error:
@@ -95,7 +132,9 @@ class Shell:
             raise
         finally:
             os.close(writer)
-        return _Job(process, tag, reader, output)
+        job = Job(process, tag, reader, HeadAndTail(keep))
+        self._nursery.start_soon(job.supervise)
+        return job
 
 
 @asynccontextmanager
@@ -109,23 +148,62 @@ async def open_shell(root: Path, env: Mapping[str, str]) -> AsyncIterator[Shell]
         _kill_tagged(tag)
 
 
-class _Job:
+class Job:
     """A command and all that it starts."""
 
     def __init__(self, process: trio.Process, tag: str, pipe: int, output: HeadAndTail) -> None:
-        self.process = process
-        self.output = output
+        self._process = process
+        self._output = output
         self._tag = tag
         self._pipe: int | None = pipe
+        self._has_group = True
         os.set_blocking(pipe, False)
+
+    @property
+    def status(self) -> int | None:
+        """As a shell reports it. None while the command runs."""
+        status = self._process.returncode
+        return status if status is None or status >= 0 else 128 - status
+
+    async def wait(self, seconds: float) -> int | None:
+        with trio.move_on_after(seconds):
+            await self._process.wait()
+        return self.status
+
+    async def finish(self, timeout: float) -> int | None:
+        """Wait for the status. On a timeout there is none; that, or cancellation, ends the job."""
+        status = None
+        try:
+            status = await self.wait(timeout)
+        finally:
+            if status is None:
+                await self.end()
+        return status
+
+    def take_output(self) -> bytes:
+        """What it has written since the last time."""
+        self._read_pipe()
+        return self._output.take()
+
+    async def end(self) -> None:
+        with trio.move_on_after(_GRACE_SECONDS, shield=True):
+            self._signal_group(signal.SIGTERM)
+            await self._process.wait()
+            while self._signal_group(0):
+                await trio.sleep(0.01)
+        self._signal_group(signal.SIGKILL)
+        _kill_tagged(self._tag)
+        with trio.move_on_after(_GRACE_SECONDS, shield=True):
+            await self._process.wait()
 
     async def supervise(self) -> None:
         """Empty the pipe while anything holds it. If cancelled, end what is left of the group."""
         try:
             while self._pipe is not None:
-                with suppress(trio.ClosedResourceError):  # `run` met the end of the pipe first
+                with suppress(trio.ClosedResourceError):  # `take_output` met the pipe's end first
                     await trio.lowlevel.wait_readable(self._pipe)
-                self.read_output()
+                self._read_pipe()
+            await self._process.wait()
             # Let go of the group soon after it empties, long before its id can be used again.
             while self._signal_group(0):
                 await trio.sleep(0.25)
@@ -135,32 +213,22 @@ class _Job:
         finally:
             self._close_pipe()
 
-    def read_output(self) -> None:
+    def _read_pipe(self) -> None:
         if self._pipe is not None:
             with suppress(BlockingIOError):
                 if data := os.read(self._pipe, _PIPE_BYTES):
-                    self.output.add(data)
+                    self._output.add(data)
                 else:
                     self._close_pipe()
-
-    async def end(self) -> None:
-        with trio.move_on_after(_GRACE_SECONDS, shield=True):
-            self._signal_group(signal.SIGTERM)
-            await self.process.wait()
-            while self._signal_group(0):
-                await trio.sleep(0.01)
-        self._signal_group(signal.SIGKILL)
-        _kill_tagged(self._tag)
-        with trio.move_on_after(_GRACE_SECONDS, shield=True):
-            await self.process.wait()
 
     def _signal_group(self, number: int) -> bool:
         """Whether the group still has a member."""
         try:
-            os.killpg(self.process.pid, number)
+            if self._has_group:
+                os.killpg(self._process.pid, number)
         except (ProcessLookupError, PermissionError):
-            return False
-        return True
+            self._has_group = False
+        return self._has_group
 
     def _close_pipe(self) -> None:
         if self._pipe is not None:

@@ -3,13 +3,15 @@
 import os
 import tempfile
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from hi.config.keys import Keys
 from hi.config.schema import ToolSettings
 from hi.workspace.files import FileError
+from hi.workspace.overflow import Overflow
+from hi.workspace.seen import SeenFiles
 from hi.workspace.shell import Shell, open_shell
 
 
@@ -21,6 +23,8 @@ class Workspace:
     keys: Keys
     env: Mapping[str, str] = field(repr=False)
     """hi's own, keys included. Commands get the shell's."""
+    overflow: Overflow
+    seen: SeenFiles = field(default_factory=SeenFiles)
 
     def resolve(self, name: str) -> Path:
         """The real file that `name` leads to, links followed. It need not exist."""
@@ -28,12 +32,6 @@ class Workspace:
             raise FileError("a path cannot hold a NUL character")
         # os.path, because pathlib raises on an unknown ~user and on a loop of links.
         return Path(os.path.realpath(self.root / os.path.expanduser(name)))  # noqa: PTH111
-
-    def resolve_for_writing(self, name: str) -> Path:
-        path = self.resolve(name)
-        if not (path.is_relative_to(self.root) or path.is_relative_to(self.temp)):
-            raise FileError(f"{path} is outside the workspace and the temp folder")
-        return path
 
 
 @asynccontextmanager
@@ -44,5 +42,6 @@ async def open_workspace(
     root = root.resolve()
     temp = Path(env.get("TMPDIR") or tempfile.gettempdir()).resolve()
     passed = {name: env[name] for name in (settings or ToolSettings()).pass_env if name in env}
-    async with open_shell(root, keys.scrub(env) | passed) as shell:
-        yield Workspace(root, temp, shell, keys, env)
+    with closing(Overflow(temp)) as overflow:
+        async with open_shell(root, keys.scrub(env) | passed) as shell:
+            yield Workspace(root, temp, shell, keys, env, overflow)

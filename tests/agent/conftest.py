@@ -5,18 +5,7 @@ from hi.agent.task import Task
 from hi.agent.turn import run_turn
 from hi.config.keys import Keys
 from hi.config.options import Options
-from hi.config.schema import Config
 from hi.errors import HiError, first_in
-from hi.llm.messages import ToolCall
-from hi.tools.builtin import builtin_tools
-from hi.tools.toolbox import Toolbox
-
-
-@pytest.fixture
-async def use(workspace):
-    """Calls a tool as a model would."""
-    toolbox = Toolbox(workspace, builtin_tools(workspace, Config()), Config())
-    return lambda name, **arguments: toolbox.run(ToolCall("id", name, arguments))
 
 
 @pytest.fixture

@@ -5,8 +5,10 @@ import pytest
 import trio
 
 from hi.config.keys import Keys
+from hi.config.schema import ToolSettings
+from hi.errors import UsageError
 from hi.workspace.workspace import open_workspace
-from tests.agent.helpers import has_ended, is_running, needs, pid_in
+from tests.agent.helpers import fill, has_ended, is_running, needs, pid_in
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs setsid and /proc")
 
@@ -41,17 +43,17 @@ async def test_a_background_process_may_go_on_writing(use):
 
 async def test_endless_output_times_out_with_its_head_and_tail_in_flat_memory(use):
     tracemalloc.start()
-    result = await use("bash", command="echo first; yes", timeout=1)
+    result = await use("bash", command="echo first; yes", timeout=1, raw=True)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert result.text.startswith("Error: timed out after 1 s\nfirst\ny\n")
-    assert "bytes left out" in result.text and result.text.endswith("y\ny")
-    assert len(result.text) < 20_000 and peak < 5_000_000
+    assert result.text.startswith("Error: timed out after 1 s\nfirst\ny\ny\n")
+    assert "\ny\ny\n[full text: " in result.text
+    assert len(result.text) <= 30_000 and peak < 60_000_000
 
 
 async def test_the_very_end_of_long_output_is_kept(use):
     text = (await use("bash", command="seq 200000")).text
-    assert text.startswith("1\n2\n") and text.endswith("199999\n200000")
+    assert text.startswith("1\n2\n") and "199999\n200000\n[full text: " in text
 
 
 @pytest.mark.parametrize("how", ["timeout", "cancel"])
@@ -96,3 +98,71 @@ async def test_commands_get_the_users_environment_without_keys(project):
 
 async def test_a_command_that_cannot_be_started_is_an_error_for_the_model(use):
     assert "cannot start" in (await use("bash", command="echo \0")).text
+
+
+async def test_a_key_that_the_user_names_is_passed_on(project):
+    keys = {"OPENAI_API_KEY": "one", "HI_API_KEY": "two"}
+    settings = ToolSettings(pass_env=("OPENAI_API_KEY", "UNSET"))
+    async with open_workspace(project, keys, Keys(), settings) as workspace:
+        command = "echo $OPENAI_API_KEY/$HI_API_KEY"
+        assert (await workspace.shell.run(command, timeout=20, keep=100)).output == "one/\n"
+
+
+async def test_the_timeout_comes_from_the_call_or_else_the_config(using):
+    assert "timed out after 1 s" in (await using(timeout_secs=1)("bash", command="sleep 600")).text
+    assert (
+        await using(timeout_secs=1)("bash", command="sleep 1.1; echo a", timeout=60)
+    ).text == "a"
+    assert (await using(timeout_secs=0)("bash", command="sleep 0.1; echo a")).text == "a"
+
+
+@pytest.mark.parametrize(
+    ("shell", "command"),
+    [
+        ("/bin/sh", "test $0 = /bin/sh"),
+        ("bash -o pipefail", "! false | true"),
+        pytest.param("zsh", "print -r ${(U)ZSH_NAME} | grep ZSH", marks=needs("zsh")),
+        pytest.param("fish", "set x (echo a); and test $x = a", marks=needs("fish")),
+    ],
+)
+async def test_another_shell_runs_the_models_commands_but_no_others(
+    using, workspace, project, shell, command
+):
+    fill(project, {"f": "text\n"})
+    use = using(shell=shell)
+    assert not (await use("bash", command=command)).is_error
+    assert "exit status 127" in (await use("bash", command="--version")).text
+    assert (await use("grep", pattern="text")).text == "f:1:text"
+    own = await workspace.shell.run("x=a; echo ${x}$BASH_SUBSHELL", timeout=20, keep=100)
+    assert own.output == "a0\n"
+
+
+@pytest.mark.parametrize("shell", ["no-such-shell", "'sh"])
+async def test_a_shell_that_cannot_run_is_a_usage_error(using, shell):
+    with pytest.raises(UsageError, match="shell"):
+        using(shell=shell)
+
+
+async def test_a_job_gives_each_part_of_its_output_once(use, project):
+    command = "echo one; echo $$ > pid; until [ -e go ]; do sleep 0.01; done; echo two; exit 4"
+    assert (await use("bash", command=command, background=True)).text == "Started job 1."
+    pid_in(project / "pid")
+    assert (await use("bash_output", id=1)).text == "Job 1 is running.\none"
+    (project / "go").touch()
+    assert (await use("bash_output", id=1, wait=60)).text == "Job 1 ended with exit status 4.\ntwo"
+    assert (await use("bash_output", id=1)).text.endswith("[no new output]")
+
+
+async def test_killing_a_job_ends_all_of_it(use, project):
+    await use("bash", command=f"echo up; ({STUBBORN}) | cat", background=True)
+    pid = pid_in(project / "pid")
+    assert (await use("bash_kill", id=1)).text.startswith("Ended job 1.\nup")
+    assert has_ended(pid)
+    assert "no job 1" in (await use("bash_output", id=1)).text
+
+
+async def test_only_so_many_jobs_run_at_once(use):
+    started = [await use("bash", command="sleep 600", background=True) for _ in range(17)]
+    assert [each.is_error for each in started] == [False] * 16 + [True]
+    await use("bash_kill", id=3)
+    assert (await use("bash", command="true", background=True)).text == "Started job 17."

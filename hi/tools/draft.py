@@ -1,0 +1,105 @@
+"""Changes to files that are not yet made. Every file tool's writes pass its checks."""
+
+import stat
+from collections.abc import Iterator
+from itertools import takewhile
+from pathlib import Path
+
+from hi.config.keys import HIDDEN
+from hi.workspace import edits, files
+from hi.workspace.files import Change, FileError
+from hi.workspace.workspace import Workspace
+
+_PREVIEW_LINES = 40
+_PREVIEW_COLUMNS = 200
+# difflib takes quadratic time, so it is given only the start of what differs.
+_COMPARED_LINES = 300
+_CONTEXT_LINES = 2
+
+
+class Draft:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._files: dict[Path, Change] = {}
+
+    @property
+    def changes(self) -> list[Change]:
+        return [each for each in self._files.values() if each.new != each.old or each.mode]
+
+    def read(self, name: str, *, discarding: bool = False) -> bytes | None:
+        """The file as the draft has it. Raises FileError if the model has seen an older one."""
+        path = self._workspace.resolve(name)
+        if path not in self._files:
+            data = files.read_bytes(path)
+            self._workspace.seen.ensure_current(path, data, discarding=discarding)
+            self._files[path] = Change(path, data, data)
+        return self._files[path].new
+
+    def put(
+        self, name: str, data: bytes, *, like: str | None = None, is_executable: bool | None = None
+    ) -> None:
+        """After `read`. A file that is moved gets the mode of the one that it is `like`."""
+        path = self._workspace.resolve(name)
+        source = self._workspace.resolve(like or name)
+        mode = self._files[source].mode
+        if source != path or is_executable is not None:
+            mode = mode or (stat.S_IMODE(source.stat().st_mode) if source.exists() else None)
+        if is_executable:
+            mode = (mode or 0o644) | ((mode or 0o644) & 0o444) >> 2
+        elif is_executable is False and mode:
+            mode &= ~0o111
+        self._files[path] = self._files[path]._replace(new=data, mode=mode)
+
+    def remove(self, name: str) -> None:
+        if (self._workspace.root / name).is_symlink():
+            raise FileError("it is a link; move or delete it with a command")
+        path = self._workspace.resolve(name)
+        self._files[path] = self._files[path]._replace(new=None, mode=None)
+
+    def is_same_file(self, one: str, other: str) -> bool:
+        return self._workspace.resolve(one) == self._workspace.resolve(other)
+
+    def write(self) -> None:
+        changes = self.changes
+        self._ensure_keys_stay(changes)
+        for change in changes:
+            if files.read_bytes(change.path) != change.old:
+                raise FileError(f"{change.path.name} changed just now; read it again first")
+        files.change_all(changes)
+        for change in changes:
+            self._workspace.seen.note_written(change.path, change.new)
+
+    def preview(self) -> str:
+        """The start of the diff of each file."""
+        lines: list[str] = []
+        for change in self.changes:
+            verb = "delete" if change.new is None else "create" if change.old is None else "change"
+            name = str(change.path).removeprefix(f"{self._workspace.root}/")
+            lines += f"{verb} {name}", *_short_diff(change.old or b"", change.new or b"")
+        return "\n".join(lines)
+
+    def _ensure_keys_stay(self, changes: list[Change]) -> None:
+        """Over all files at once, since a key can be lost by moving a file's text to another."""
+        if not any(HIDDEN.encode() in (change.new or b"") for change in changes):
+            return
+        old = "\n".join(edits.as_shown(change.old or b"") for change in changes)
+        new = "\n".join(edits.as_shown(change.new or b"") for change in changes)
+        hide = self._workspace.keys.hide
+        old_keys, new_keys = (hide(t).count(HIDDEN) - t.count(HIDDEN) for t in (old, new))
+        if new_keys < old_keys:
+            raise FileError(f"that would put {HIDDEN} in place of a real key; edit around the key")
+
+
+def _short_diff(old: bytes, new: bytes) -> Iterator[str]:
+    from difflib import unified_diff
+
+    before, after = (edits.as_shown(data).splitlines() for data in (old, new))
+    same = sum(1 for _ in takewhile(bool, map(str.__eq__, before, after)))
+    start = max(same - _CONTEXT_LINES, 0)
+    end = start + _COMPARED_LINES
+    lines = list(unified_diff(before[start:end], after[start:end], n=_CONTEXT_LINES))[2:]
+    for line in lines[:_PREVIEW_LINES]:
+        shown = "@@" if line.startswith("@@") else line
+        yield shown if len(shown) <= _PREVIEW_COLUMNS else f"{shown[:_PREVIEW_COLUMNS]} [...]"
+    if len(lines) > _PREVIEW_LINES or before[end:] != after[end:]:
+        yield "[and more]"

@@ -4,7 +4,7 @@ A checkpoint that cannot be taken costs a warning, never the turn.
 """
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 import trio
@@ -40,7 +40,6 @@ class TurnRecord:
         self._warn = warn
         self._needed = trio.Event()
         self._taken = trio.Event()
-        self._before: Snapshot | None = None
         self._turn: journal.OpenTurn | None = None
         self._problem = ""
 
@@ -54,11 +53,11 @@ class TurnRecord:
     async def progress(self) -> Progress:
         """Raises CheckpointError if there is no checkpoint, or the folder has outgrown them."""
         await self.ready()
-        if self._before is None:
+        if self._turn is None:
             raise CheckpointError(self._problem)
         async with open_store(self._workspace) as store:
-            now = await take_snapshot(store)
-            return Progress(self._before, now, await changes_between(store, self._before, now))
+            before, now = self._turn.before, await take_snapshot(store)
+            return Progress(before, now, await changes_between(store, before, now))
 
     async def _begin(self) -> None:
         with trio.move_on_after(_HEAD_START_SECONDS):
@@ -67,17 +66,19 @@ class TurnRecord:
             async with open_store(self._workspace) as store:
                 before = await take_snapshot(store)
                 await journal.close_killed_turns(store, before)
-                self._turn = await journal.open_turn(store, self._label, before)
-                self._before = before
+            await self._needed.wait()
+            async with open_store(self._workspace) as store:
                 self._name_large_files(store, before.too_large)
-                self._taken.set()
-                await prune(store)
+                self._turn = await journal.open_turn(store, self._label, before)
         except CheckpointError as error:
-            if self._before is None:
-                self._problem = str(error)
-                await self._needed.wait()
-                self._warn(f"this turn cannot be undone: {error}")
-                self._taken.set()
+            self._problem = str(error)
+            await self._needed.wait()
+            self._warn(f"this turn cannot be undone: {error}")
+        self._taken.set()
+        if self._turn:
+            with suppress(CheckpointError):  # a later turn will try again
+                async with open_store(self._workspace) as store:
+                    await prune(store)
 
     async def _end(self) -> None:
         if self._turn is None:
@@ -93,9 +94,6 @@ class TurnRecord:
             await self._turn.let_go()
 
     async def _close(self, turn: journal.OpenTurn) -> None:
-        if not self._needed.is_set():
-            turn.path.unlink(missing_ok=True)
-            return
         async with open_store(self._workspace) as store:
             closed = await journal.close_turn(store, turn.path, await take_snapshot(store))
         self.changed_files = tuple(each.path for each in closed.changes if each.is_of_file)

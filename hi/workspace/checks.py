@@ -1,79 +1,35 @@
-"""Runs a project's check and judges it. Only a check that really ran, and passed, is green."""
+"""A project's check. It is green only if it ran, passed, and would with the tests as they were."""
 
-import re
-import shlex
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import replace
 
-import trio
-
-from hi.errors import UsageError
-from hi.workspace.bytecode import drop_stale_bytecode_under
 from hi.workspace.checkpoints import TurnRecord
+from hi.workspace.history.git import CheckpointError
 from hi.workspace.pipelines import Stage
-from hi.workspace.runners import hides_failure, ran_no_tests
-from hi.workspace.shell import Finished
+from hi.workspace.runners import failed_tests
+from hi.workspace.stages import (
+    CheckEvent,
+    CheckResult,
+    Findings,
+    MissingProgram,
+    Outcome,
+    Pipeline,
+    StageEnded,
+    StageStarted,
+    lint_findings,
+    require_program,
+)
 from hi.workspace.workspace import Workspace
 
-# Far more than a model is shown, because a runner's summary may lie anywhere in the output.
-_KEEP_BYTES = 1 << 20
-_PREPARE_SECONDS = 60
-
-_FINDING = re.compile(r"^(.+?):\d+:\d+: (.*)$", re.MULTILINE)
-_PYTHON_TOOLS = ("pytest", "ruff", "mypy", "tox", "nox", "coverage")
-# In the words of the shell or make that hi ran. A project's script that calls a missing program
-# complains under its own name, and that is a failure for the model to repair.
-_NOT_FOUND = re.compile(
-    r"^(?:\S*/)?(?:bash|sh|g?make(?:\[\d+\])?): (?:line \d+: |\d+: )?(\S+): "
-    r"(?:[Cc]ommand not found|not found|No such file or directory)$",
-    re.MULTILINE,
-)
-_NO_MODULE = re.compile(rf"^\S*python[\d.]*: No module named ({'|'.join(_PYTHON_TOOLS)})$", re.M)
-
-
-class Outcome(StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    UNCHECKED = "unchecked"
-    TESTS_CHANGED = "tests_changed"
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    """The result of a stage. That of a whole check is the result of the last stage that ran."""
-
-    outcome: Outcome
-    command: str
-    output: str
-    note: str = ""
-    """What the outcome alone does not tell, such as "no test ran"."""
-    changed_tests: tuple[str, ...] = ()
-    tests_diff: str = ""
-    old_failures: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class StageStarted:
-    command: str
-
-
-@dataclass(frozen=True)
-class StageEnded:
-    result: CheckResult
-    seconds: float
-
-
-CheckEvent = StageStarted | StageEnded
-
-
-class MissingProgram(UsageError):
-    def __init__(self, program: str, command: str) -> None:
-        super().__init__(
-            f"cannot run the check `{command}`: {program} is not installed; "
-            "install it, or give another command with --verify"
-        )
+__all__ = [
+    "Check",
+    "CheckEvent",
+    "CheckResult",
+    "MissingProgram",
+    "Outcome",
+    "StageEnded",
+    "StageStarted",
+]
 
 
 class Check:
@@ -81,18 +37,17 @@ class Check:
         self.command = " && ".join(stage.command for stage in stages)
         self._stages = stages
         self._workspace = workspace
-        self._old_findings: Counter[tuple[str, str]] = Counter()
+        self._old_findings = Findings()
+        self._baseline: CheckResult | None = None
+        """How the check ends before the turn, once that is known."""
+        self._baseline_turn: TurnRecord | None = None
 
     async def prepare(self) -> None:
         """Call this before anything changes. Raises MissingProgram if that can be foreseen."""
         for stage in self._stages:
-            if probe := _probe(stage.command):
-                program, command = probe
-                if (await self._execute(command, _PREPARE_SECONDS)).status not in (0, None):
-                    raise MissingProgram(program, stage.command)
+            await require_program(self._workspace, stage)
             if stage.is_lint:
-                linted = await self._execute(stage.command, _PREPARE_SECONDS)
-                self._old_findings += Counter(_FINDING.findall(linted.output))
+                self._old_findings += await lint_findings(self._workspace, stage)
 
     async def run(
         self,
@@ -102,63 +57,28 @@ class Check:
         *,
         allow_test_changes: bool = False,
     ) -> CheckResult:
-        """Run the stages until one does not pass, each for at most `timeout` seconds.
+        """Run the stages until one does not pass, each for at most `timeout` seconds, and compare
+        with the folder as it was before the turn. No `record` means that nothing has changed yet.
 
         Raises MissingProgram, since no change to the project would repair that.
         """
-        await trio.to_thread.run_sync(
-            drop_stale_bytecode_under, self._workspace.root, abandon_on_cancel=True
-        )
-        for stage in self._stages:
-            emit(StageStarted(stage.command))
-            started = trio.current_time()
-            finished = await self._execute(stage.command, timeout)
-            result = self._judge(stage, finished, timeout)
-            emit(StageEnded(result, trio.current_time() - started))
-            if result.outcome is not Outcome.PASSED:
-                break
+        pipeline = Pipeline(self._stages, timeout, emit, self._old_findings)
+        if record is None:
+            self._baseline, self._baseline_turn = await pipeline.run(self._workspace), None
+            return replace(self._baseline, old_failures=failed_tests(self._baseline.output))
+        try:
+            # First, so that what the check itself rewrites or tidies away is not in it.
+            progress = await record.progress()
+        except CheckpointError as error:
+            result = await pipeline.run(self._workspace)
+            note = f"not compared with the original tests: {error}"
+            return replace(result, note=note) if result.outcome is Outcome.PASSED else result
+        result = await pipeline.run(self._workspace)
+
+        from hi.workspace.comparison import Comparison  # not needed before the first request
+
+        known = self._baseline if self._baseline_turn in (None, record) else None
+        comparison = Comparison(self._workspace, pipeline, progress, known)
+        result = await comparison.judge(result, allow_test_changes=allow_test_changes)
+        self._baseline, self._baseline_turn = comparison.baseline, record
         return result
-
-    async def _execute(self, command: str, timeout: float) -> Finished:
-        return await self._workspace.shell.run(command, timeout=timeout, keep=_KEEP_BYTES)
-
-    def _judge(self, stage: Stage, finished: Finished, timeout: float) -> CheckResult:
-        command, status, output = stage.command, finished.status, finished.output
-        if status is None:
-            return CheckResult(Outcome.FAILED, command, output, f"timed out after {timeout:g} s")
-        if program := _missing_program(status, output):
-            raise MissingProgram(program, command)
-        if ran_no_tests(command, status, output):
-            return CheckResult(Outcome.UNCHECKED, command, output, "no test ran")
-        if status == 0 and hides_failure(command, output):
-            return CheckResult(Outcome.FAILED, command, output, "a pipe hid the runner's status")
-        if status == 0:
-            return CheckResult(Outcome.PASSED, command, output)
-        if stage.is_lint and (findings := list(_FINDING.finditer(output))):
-            new = Counter((each[1], each[2]) for each in findings) - self._old_findings
-            if not new:
-                return CheckResult(Outcome.PASSED, command, output, "only old lint errors")
-            output = "\n".join(each[0] for each in findings if (each[1], each[2]) in new)
-        return CheckResult(Outcome.FAILED, command, output)
-
-
-def _probe(command: str) -> tuple[str, str] | None:
-    """The program that `command` starts with, and a command that fails if it is missing.
-
-    Later programs may depend on an earlier `cd` or `source`, so only running them can tell.
-    """
-    python = rf"\s*([\w./-]*python[\d.]*) -m ({'|'.join(_PYTHON_TOOLS)})(?!\S)"
-    if match := re.match(python, command):
-        script = f"import importlib.util as u; exit(not u.find_spec('{match[2]}'))"
-        return f"{match[2]} for {match[1]}", shlex.join([match[1], "-c", script])
-    if match := re.match(r"\s*([\w./+-]+)(?=$|[\s;&|])(?!\s*\()", command):
-        return match[1], shlex.join(["command", "-v", "--", match[1]])
-    return None
-
-
-def _missing_program(status: int, output: str) -> str | None:
-    if status == 127 or (status == 2 and "Error 127" in output):
-        match = _NOT_FOUND.search(output)
-    else:
-        match = _NO_MODULE.search(output) if status != 0 else None
-    return match[1] if match else None

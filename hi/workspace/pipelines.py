@@ -8,6 +8,14 @@ from pathlib import Path
 from hi.errors import UsageError
 from hi.workspace.workspace import Workspace
 
+_NODE_MANAGERS = {
+    "pnpm-lock.yaml": "pnpm",
+    "yarn.lock": "yarn",
+    "bun.lock": "bun",
+    "bun.lockb": "bun",
+}
+_PYTHON_MANAGERS = {"uv.lock": "uv", "poetry.lock": "poetry"}
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -46,7 +54,8 @@ def _node(workspace: Workspace) -> Iterator[Stage]:
     if _mentions(root / "package.json", script):
         if (root / "tsconfig.json").is_file():
             yield Stage(f"{_own(root, 'node_modules/.bin/tsc') or 'tsc'} --noEmit")
-        yield Stage("npm test")
+        manager = _manager(workspace, _NODE_MANAGERS) or "npm"
+        yield Stage("bun run test" if manager == "bun" else f"{manager} test")
 
 
 def _python(workspace: Workspace) -> Iterator[Stage]:
@@ -64,14 +73,18 @@ def _python(workspace: Workspace) -> Iterator[Stage]:
     )
     if not has_tests:
         return
+    manager = _manager(workspace, _PYTHON_MANAGERS)
     has_ruff_file = any((root / name).is_file() for name in ("ruff.toml", ".ruff.toml"))
     if has_ruff_file or _mentions(root / "pyproject.toml", r"^\[tool\.ruff"):
-        ruff = _own(root, ".venv/bin/ruff", "venv/bin/ruff") or "ruff"
+        fallback = f"{manager} run ruff" if manager else "ruff"
+        ruff = _own(root, ".venv/bin/ruff", "venv/bin/ruff") or fallback
         yield Stage(f"{ruff} check --no-fix --output-format concise", is_lint=True)
 
     if script := _own(root, ".venv/bin/pytest", "venv/bin/pytest"):
         # The script names its interpreter by a path that goes stale when the project moves.
         pytest = f"{script.removesuffix('pytest')}python -m pytest"
+    elif manager:
+        pytest = f"{manager} run python -m pytest"
     else:
         # Only the module form lets tests import from the project's root, but the python3 on PATH
         # need not be the one that has pytest.
@@ -86,6 +99,14 @@ def _make(workspace: Workspace) -> Iterator[Stage]:
     names = ("GNUmakefile", "makefile", "Makefile")
     if any(_mentions(workspace.root / name, target) for name in names):
         yield Stage("make test")
+
+
+def _manager(workspace: Workspace, by_lock_file: dict[str, str]) -> str | None:
+    """The package manager whose lock file the project has, if it is installed."""
+    for name, manager in by_lock_file.items():
+        if (workspace.root / name).is_file() and workspace.shell.which(manager):
+            return manager
+    return None
 
 
 def _own(root: Path, *programs: str) -> str | None:

@@ -53,10 +53,12 @@ _RUNNER_FILE = re.compile(
         | \.?(pytest|ruff|mypy)\.(ini|toml) | tox\.(ini|toml) | \.coveragerc
         | \.cargo/config(\.toml)? | \.config/nextest\.toml | go\.work
         | tsconfig[^/]*\.json | \.npmrc | \.yarnrc(\.yml)? | bunfig\.toml | \.mocharc[^/]*
-        | (jest|vitest|ava|karma|playwright)\.(config|conf|setup|workspace)\.\w+ | setupTests\.\w+
+        | (jest|vite|vitest|ava|karma|playwright)\.(config|conf|setup|workspace)\.\w+
+        | setupTests\.\w+
     ) $
     # Python would import these in place of the runner.
-    | ^ (src/)? (_?pytest|pluggy|unittest|doctest|ruff|mypy|coverage) (\.pyc?|/__(init|main)__\.py) $
+    | ^ (src/)? (_?pytest|pluggy|unittest|doctest|ruff|mypy|coverage)
+      (\.pyc? | /__(init|main)__\.py) $
     | \.(dist|egg)-info/entry_points\.txt $
     """,
     re.VERBOSE,

@@ -97,7 +97,7 @@ def _entry_at(path: Path) -> Entry | None:
         return None
     mode = path.lstat().st_mode
     if stat.S_ISLNK(mode):
-        content = os.readlink(bytes(path))
+        content = os.readlink(bytes(path))  # noqa: PTH115 (a Path would tidy the target)
     elif stat.S_ISREG(mode) and path.stat().st_size <= MAX_FILE_BYTES:
         content = path.read_bytes()
     else:
@@ -111,6 +111,9 @@ def _is_behind_link(path: Path) -> bool:
 
 
 def _remove_new(root: Path, changes: list[Change]) -> None:
+    for name, _, new in changes:
+        if new and not new.blob and (root / name).is_dir() and not os.access(root / name, os.W_OK):
+            (root / name).chmod(stat.S_IMODE(new.mode) | stat.S_IWUSR)
     for change in reversed(changes):
         if change.new and (change.old is None or _changes_kind(change)):
             path = root / change.path

@@ -5,10 +5,12 @@ import os
 
 import pytest
 
+from hi.config.keys import Keys
 from hi.errors import UsageError
 from hi.workspace.checks import Check, MissingProgram, Outcome, StageEnded
 from hi.workspace.pipelines import Stage, detect_pipeline
 from hi.workspace.runners import digest
+from hi.workspace.workspace import open_workspace
 from tests.agent.helpers import BROKEN, FIXED, TEST, fill, needs
 
 PASSED, FAILED, UNCHECKED = Outcome.PASSED, Outcome.FAILED, Outcome.UNCHECKED
@@ -166,6 +168,27 @@ async def test_the_projects_own_tools_are_preferred(workspace, project):
     lint, tests = detect_pipeline(workspace)
     assert lint.command.startswith(".venv/bin/ruff ")
     assert tests.command.startswith(".venv/bin/python -m pytest")
+
+
+@pytest.mark.parametrize(
+    ("lock_file", "command"),
+    [
+        ("pnpm-lock.yaml", "pnpm test"),
+        ("yarn.lock", "yarn test"),
+        ("bun.lock", "bun run test"),
+        ("uv.lock", "uv run python -m pytest -q --tb=short"),
+        ("poetry.lock", "poetry run python -m pytest -q --tb=short"),
+    ],
+)
+async def test_a_lock_file_picks_its_manager_if_installed(project, tmp_path, lock_file, command):
+    is_python = "pytest" in command
+    tests = {"test_a.py": ""} if is_python else {"package.json": '{"scripts": {"test": "x"}}'}
+    fill(project, tests | {lock_file: ""})
+    manager = tmp_path / command.split()[0]
+    async with open_workspace(project, {"PATH": str(tmp_path)}, Keys()) as workspace:
+        assert detect_pipeline(workspace)[-1].command.startswith(("python3 ", "npm "))
+        manager.touch(mode=0o755)
+        assert detect_pipeline(workspace) == (Stage(command),)
 
 
 async def test_a_folder_without_tests_has_no_pipeline(workspace, project):

@@ -1,7 +1,8 @@
 """Runs git's plumbing for its exact bytes. No repository's settings can make it run a command."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +19,15 @@ _NO_FETCH = {"GIT_ALLOW_PROTOCOL": "none"}
 
 class CheckpointError(HiError):
     """The folder's state cannot be recorded or read back. The message is the reason."""
+
+
+@contextmanager
+def as_checkpoint_error() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise CheckpointError(f"{place}{error.strerror or error}") from error
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,9 @@ class Git:
             )
         except FileNotFoundError as error:
             is_git = error.filename == "git"
-            raise CheckpointError("git is not installed" if is_git else str(error)) from error
+            raise CheckpointError(
+                "git is not installed" if is_git else f"{self.folder} is gone"
+            ) from error
         if done.returncode not in ok:
             complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise CheckpointError(f"git {args[0]} failed: {complaint}")

@@ -35,6 +35,7 @@ class Turn(NamedTuple):
 
 class OpenTurn(NamedTuple):
     path: Path
+    before: Snapshot
     witness: trio.Process
     """Holds the lock, and waits for its input to close. It then writes a blank line to the file,
     whose time thus says when hi let go, even if that was by SIGKILL."""
@@ -64,7 +65,7 @@ async def open_turn(store: Store, label: str, before: Snapshot) -> OpenTurn:
             env={},
             start_new_session=True,
         )
-    return OpenTurn(path, witness)
+    return OpenTurn(path, before, witness)
 
 
 async def close_turn(store: Store, path: Path, now: Snapshot, *, killed: bool = False) -> Turn:
@@ -73,16 +74,14 @@ async def close_turn(store: Store, path: Path, now: Snapshot, *, killed: bool = 
     changes = await changes_between(store, before, now)
     warnings = []
     if touched := await trio.to_thread.run_sync(_uncovered_changes, root, before, now):
-        moved = _moved_into_cover(root, before, changes)
+        is_any_gone = any(not (root / name).is_file() for name in {*touched} & {*before.uncovered})
+        moved = _moved_into_cover(root, before, changes) if is_any_gone else set()
         changes = [change for change in changes if change.path not in moved]
         names = some_of([*touched, *sorted(moved)])
         warnings.append(f"not put back, being ignored or too large for a checkpoint: {names}")
     if killed:
-        ended_ns = path.stat().st_mtime_ns
-        later = {each.path for each in changes if _is_later(root, each, ended_ns)}
-        if files := [each.path for each in changes if each.path in later and each.is_of_file]:
-            warnings.append(f"the turn was killed; what changed after that stays: {some_of(files)}")
-        changes = [change for change in changes if change.path not in later]
+        changes, doubts = _up_to_kill(root, changes, path.stat().st_mtime_ns)
+        warnings += doubts
 
     turn = Turn(label, before.tree, changes, warnings)
     if changes or (touched and not killed):
@@ -175,6 +174,20 @@ def _moved_into_cover(root: Path, before: Snapshot, changes: list[Change]) -> se
     }
 
 
-def _is_later(root: Path, change: Change, ended_ns: int) -> bool:
-    """A deletion leaves no time behind. It counts as the turn's, since undoing it loses nothing."""
-    return change.new is not None and _was_written([root / change.path], ended_ns)
+def _up_to_kill(root: Path, changes: list[Change], kill_ns: int) -> tuple[list[Change], list[str]]:
+    """The changes that are the turn's, and warnings. A deletion leaves no time but its folder's.
+    In doubt it counts as the turn's, since undoing it loses nothing."""
+    own, later, doubtful = [], [], []
+    for change in changes:
+        path = root / change.path
+        if change.new and _was_written([path], kill_ns):
+            later += [change.path] if change.is_of_file else []
+            continue
+        own.append(change)
+        if change.new is None and change.is_of_file:
+            folder = next(each for each in path.parents if each.exists())
+            doubtful += [change.path] if _was_written([folder], kill_ns) else []
+    kinds = {"changed after that, and left": later, "perhaps deleted after that": doubtful}
+    return own, [
+        f"the turn was killed; {k}: {some_of(names)}" for k, names in kinds.items() if names
+    ]

@@ -7,13 +7,12 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from hi.workspace.history.git import CheckpointError
 from hi.workspace.history.store import Store, write_json
 from hi.workspace.history.survey import Survey, survey
 
 # git compares times in whole seconds, so it can miss a second change this soon after the first.
 _SETTLING_NS = 1_100_000_000
-# From here on one pack is much quicker to write than a file for each object.
-_MANY_FILES = 500
 
 
 class Snapshot(NamedTuple):
@@ -49,9 +48,17 @@ class Change(NamedTuple):
 
 
 async def take_snapshot(store: Store) -> Snapshot:
-    """Raises CheckpointError."""
-    taken_ns = time.time_ns()
+    """Raises CheckpointError. The next snapshot then starts afresh, in case of a damaged index."""
     notes = store.folder / "survey.json"
+    try:
+        return await _take_snapshot(store, notes)
+    except CheckpointError:
+        notes.unlink(missing_ok=True)
+        raise
+
+
+async def _take_snapshot(store: Store, notes: Path) -> Snapshot:
+    taken_ns = time.time_ns()
     try:
         usual_mode, modes, folders, unsettled = json.loads(notes.read_bytes())
     except (FileNotFoundError, ValueError):
@@ -141,5 +148,6 @@ async def _update_index(store: Store, found: Survey) -> None:
         stale = sorted(found.stale, reverse=True)
         await git.names("update-index", "--force-remove", "-z", "--stdin", given=stale)
     if found.files:
+        # As loose objects. One pack took longer, and a cancelled one is work lost.
         add = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
         await git.names(*add, given=sorted(found.files))

@@ -19,7 +19,7 @@ from pathlib import Path
 import trio
 
 from hi.config.paths import data_dir
-from hi.workspace.history.git import CheckpointError, Git, git_in
+from hi.workspace.history.git import CheckpointError, Git, as_checkpoint_error, git_in
 from hi.workspace.workspace import Workspace
 
 # Another format gets another folder, so two versions of hi never read each other's stores.
@@ -28,7 +28,7 @@ _FORMAT = "v1"
 _NO_CONVERSIONS = "* -text -filter -ident !eol !working-tree-encoding\n"
 _SETTINGS = "[core]\ncompression = 1\nprotectNTFS = false\nprotectHFS = false\n"
 # Longer than the first checkpoint of the largest tree that gets one.
-_LOCK_SECONDS = 120
+_LOCK_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ async def open_store(workspace: Workspace) -> AsyncIterator[Store]:
     if Path(workspace.env.get("HOME") or "/").resolve().is_relative_to(root):
         raise CheckpointError("this folder holds your whole home, not one project")
     folder = stores_folder(workspace.env) / hashlib.sha256(bytes(root)).hexdigest()[:24]
-    try:
+    with as_checkpoint_error():
         lock = await _wait_for_lock(folder)
         try:
             git = replace(git_in(workspace), locks=(lock,)).using(
@@ -70,8 +70,6 @@ async def open_store(workspace: Workspace) -> AsyncIterator[Store]:
             yield Store(workspace, folder, git.using(GIT_WORK_TREE=root))
         finally:
             os.close(lock)
-    except OSError as error:
-        raise CheckpointError(f"{error.filename or folder}: {error.strerror}") from error
 
 
 def stores_folder(env: Mapping[str, str]) -> Path:

@@ -6,10 +6,12 @@ would stop at a nested repository, pass over an empty folder, and read a file of
 
 import os
 import stat
+from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import NamedTuple
 
 import trio
 
@@ -19,8 +21,8 @@ from hi.workspace.history.git import CheckpointError, Git, git_in, repository_to
 from hi.workspace.history.store import Store
 
 MAX_FILE_BYTES = 32 << 20
-# What one snapshot may add. Either takes about a minute.
-MAX_NEW_FILES = 500_000
+# What one snapshot may add. Either takes a minute or so.
+MAX_NEW_FILES = 250_000
 MAX_NEW_BYTES = 2 << 30
 
 
@@ -99,7 +101,9 @@ class _Walk:
 
     def _add_folder(self, name: str, status: os.stat_result) -> list[str]:
         folder = self._root / name
-        if str(folder) != self._own_data and not roles.is_tool_folder(folder):
+        if str(folder) == self._own_data:
+            return []
+        if not roles.is_tool_folder(folder):
             with suppress(OSError):
                 inside = [f"{name}/{each.name}" for each in folder.iterdir() if each.name != ".git"]
                 self.found.folders[name] = status.st_mode
@@ -119,28 +123,34 @@ class _Walk:
             self.found.uncovered.append(name)
 
 
-@dataclass(frozen=True)
-class _IgnoreRules:
+class _IgnoreRules(NamedTuple):
     git: Git
-    tracked: frozenset[str] = frozenset()
-    """What the repository tracks against its own rules, and the folders on the way there."""
+    tracked: list[str]
+    """Sorted. No rule applies to these, or to the folders on the way to them."""
 
     @classmethod
     async def of(cls, store: Store) -> "_IgnoreRules":
         """The project's repository knows its exclude file and the rules of the folders above."""
         git = git_in(store.workspace)
-        if not await repository_top(git):
-            return cls(store.git)
-        forced = await git.names("ls-files", "--cached", "--ignored", "--exclude-standard", "-z")
-        folders = {str(folder) for name in forced for folder in PurePosixPath(name).parents}
-        return cls(git, frozenset({*forced, *folders}))
+        if await repository_top(git):
+            return cls(git, sorted(await git.names("ls-files", "-z")))
+        return cls(store.git, [])
 
     async def ignored_among(self, names: set[str]) -> set[str]:
-        # The dot keeps git from reading a leading colon as magic.
-        given = (f"./{name}" for name in sorted(names - self.tracked))
+        # With the index, git would compare each name with all of it. The dot keeps it from
+        # reading a leading colon as magic.
         command = ("check-ignore", "--no-index", "--stdin", "-z")
+        given = (f"./{name}" for name in sorted(names))
         ignored = (name[2:] for name in await self.git.names(*command, given=given, ok=(0, 1)))
-        return {name for name in ignored if not _decides_checks(self.git.folder, name)}
+        root = self.git.folder
+        return {name for name in ignored if not (self._tracks(name) or _decides_checks(root, name))}
+
+    def _tracks(self, name: str) -> bool:
+        def first_from(start: str) -> str:
+            at = bisect_left(self.tracked, start)
+            return self.tracked[at] if at < len(self.tracked) else ""
+
+        return first_from(name) == name or first_from(f"{name}/").startswith(f"{name}/")
 
 
 def _decides_checks(root: Path, name: str) -> bool:

@@ -1,0 +1,145 @@
+"""A copy runs the project's tests against its own code, and leaves the original alone."""
+
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+
+from hi.config.keys import Keys
+from hi.config.schema import ToolSettings
+from hi.workspace.history.snapshots import take_snapshot
+from hi.workspace.history.store import open_store
+from hi.workspace.isolation import provisions
+from hi.workspace.isolation.copies import isolated_copy
+from hi.workspace.workspace import open_workspace
+from tests.agent.helpers import fill, needs
+from tests.workspace.helpers import commit_all, git, tree
+
+
+@asynccontextmanager
+async def copy_of(workspace):
+    async with open_store(workspace) as store:
+        snapshot = await take_snapshot(store)
+    async with isolated_copy(workspace, snapshot) as (copy, _):
+        yield copy
+    assert not copy.root.exists()
+
+
+async def output_of(workspace, command):
+    finished = await workspace.shell.run(command, timeout=120, keep=10_000)
+    assert finished.status == 0, finished.output
+    return finished.output.strip()
+
+
+def editable_environment(folder, project):
+    """With the file and the script that an editable install of a src layout leaves."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    fill(packages, {"__editable__.calc-1.pth": f"{project}/src\n", "library.py": ""})
+    script = f"#!{folder}/bin/python\nimport calc, library\nprint(calc.WHERE)\n"
+    fill(folder, {"bin/calc": script})
+    (folder / "bin/calc").chmod(0o755)
+    fill(project, {"src/calc.py": "WHERE = 'original'\n"})
+
+
+async def test_a_copy_has_the_tree_as_it_stands_and_its_ignored_files(workspace, project):
+    fill(project, {".gitignore": ".env\ngenerated/\n", "a": "old", "lib/b": "", "run": ""})
+    commit_all(project / "lib")
+    commit_all(project)
+    fill(project, {"a": "dirty\r\n", "new": "", ".env": "KEY=1", "generated/deep/c": ""})
+    (project / "run").chmod(0o700)
+    (project / "empty").mkdir()
+    (project / "link").symlink_to("a")
+    before = tree(project)
+    async with copy_of(workspace) as copy:
+        files = {name: entry for name, entry in before.items() if ".git" not in name.split("/")}
+        assert files.items() <= tree(copy.root).items()
+        await output_of(copy, "echo more | tee -a a .env generated/deep/c")
+    assert tree(project) == before
+
+
+@pytest.mark.parametrize("is_shallow", [False, True])
+async def test_git_works_in_a_copy_and_only_there(workspace, project, tmp_path, is_shallow):
+    fill(tmp_path / "origin", {"a": "1"})
+    commit_all(tmp_path / "origin")
+    git(tmp_path / "origin", "commit", "--allow-empty", "-qm", "second")
+    git(project, "clone", *["--depth=1"] * is_shallow, f"file://{tmp_path}/origin", ".")
+    git(project, "tag", "v1")
+    fill(project, {"a": "2"})
+    before = tree(project)
+    async with copy_of(workspace) as copy:
+        assert git(copy.root, "describe", "--tags", "--dirty") == "v1-dirty\n"
+        assert git(copy.root, "log", "--oneline") == git(project, "log", "--oneline")
+        git(copy.root, "checkout", "-qb", "attempt")
+        git(copy.root, "commit", "-qam", "in the copy")
+    assert tree(project) == before
+
+
+async def test_a_package_of_a_larger_repository_keeps_its_neighbours(workspace, project):
+    fill(project, {"shared/a": "shared", "apps/one/a": "own", "target/CACHEDIR.TAG": ""})
+    git(project, "init", "-q")
+    async with (
+        open_workspace(project / "apps/one", workspace.env, Keys()) as app,
+        copy_of(app) as copy,
+    ):
+        assert await output_of(copy, "cat a ../../shared/a") == "ownshared"
+        assert not (copy.root / "../../target").exists()
+
+
+@pytest.mark.parametrize("place", ["project/.venv", "elsewhere"])
+async def test_an_editable_install_leads_to_the_copy(workspace, project, tmp_path, place):
+    venv = (tmp_path / place).resolve()
+    editable_environment(venv, project)
+    active = {**workspace.env, "PATH": f"{venv}/bin{os.pathsep}{workspace.env['PATH']}"}
+    before = tree(venv)
+    async with open_workspace(project, active, Keys()) as original, copy_of(original) as copy:
+        fill(copy.root, {"src/calc.py": "WHERE = 'copy'\n"})
+        assert await output_of(copy, "calc") == "copy"
+        packages = "$(python -c 'import site; print(site.getsitepackages()[0])')"
+        await output_of(copy, f"cd {packages} && rm library.py && echo /x > __editable__*")
+        assert tree(venv) == before
+        assert await output_of(original, "calc") == "original"
+
+
+@pytest.mark.slow
+async def test_a_real_install_in_the_copy_does_not_repoint_the_original(project):
+    setup = '[project]\nname = "calc"\nversion = "1"\n'
+    fill(project, {"pyproject.toml": setup, "src/calc/__init__.py": "", ".gitignore": "*.egg-info"})
+    install = ".venv/bin/pip install -q --no-cache-dir -e ."
+    where = ".venv/bin/python -c 'import calc; print(calc.__path__[0])'"
+    with_registry = {**os.environ, "XDG_DATA_HOME": str(project.parent / "data")}
+    async with open_workspace(project, with_registry, Keys()) as original:
+        await output_of(original, f"{sys.executable} -m venv .venv && {install}")
+        async with copy_of(original) as copy:
+            assert await output_of(copy, where) == f"{copy.root}/src/calc"
+            await output_of(copy, install)
+        assert await output_of(original, where) == f"{project}/src/calc"
+
+
+@needs("npm")
+async def test_node_modules_lead_to_the_copys_own_packages(workspace, project):
+    fill(project, {"package.json": '{"workspaces": ["calc"]}', "calc/index.js": "exports.a = 1"})
+    fill(project, {"calc/package.json": '{"name": "calc", "version": "1.0.0"}'})
+    await output_of(workspace, f"npm install --offline --no-audit --cache {workspace.temp}")
+    fill(project, {"node_modules/library/index.js": "exports.a = require('calc').a"})
+    async with copy_of(workspace) as copy:
+        fill(copy.root, {"calc/index.js": "exports.a = 2"})
+        assert await output_of(copy, "node -p 'require(`library`).a'") == "2"
+
+
+async def test_builds_are_not_shared_and_large_data_is_linked(workspace, project, monkeypatch):
+    monkeypatch.setattr(provisions, "_MOST_FILE_BYTES", 100_000)
+    fill(project, {".gitignore": "build/\ndata/\n", "build/CMakeCache.txt": ""})
+    fill(project, {"target/CACHEDIR.TAG": "", "data/large": "x" * 100_001})
+    async with copy_of(workspace) as copy:
+        assert sorted(tree(copy.root)) == [".gitignore", "data", "data/large"]
+        assert (copy.root / "data/large").readlink() == project / "data/large"
+
+
+async def test_a_copys_commands_get_the_same_keys_and_no_others(workspace, project):
+    keyed = {**workspace.env, "OPENAI_API_KEY": "passed", "HI_API_KEY": "kept"}
+    settings = ToolSettings(pass_env=("OPENAI_API_KEY",))
+    async with open_workspace(project, keyed, Keys(), settings) as own, copy_of(own) as copy:
+        assert await output_of(copy, "echo $OPENAI_API_KEY $HI_API_KEY") == "passed"

@@ -33,10 +33,12 @@ class Settled:
 
         `encode` gives the items for the messages from one index to another.
         """
-        if messages[: len(self._messages)] != self._messages:
-            self._messages, self._pieces = (), []
         start = len(self._messages)
-        replies = [at for at in range(start, len(messages)) if messages[at].role is Role.ASSISTANT]
+        replies = _replies_from(start, messages)
+        is_continued = replies[:1] == [start] and len(replies) >= _OPEN_STEPS
+        if not (is_continued and messages[:start] == self._messages):
+            self._messages, self._pieces = (), []
+            start, replies = 0, _replies_from(0, messages)
         if len(replies) >= _OPEN_STEPS and (end := replies[-_OPEN_STEPS]) > start:
             self._pieces.append(Verbatim(_dumps(encode(start, end))[1:-1]))
             self._messages = messages[:end]
@@ -52,6 +54,10 @@ def to_json(body: Json) -> str:
         return f"[{','.join(i.text if isinstance(i, Verbatim) else _dumps(i) for i in field)}]"
 
     return f"{{{','.join(f'{_dumps(name)}:{value(field)}' for name, field in body.items())}}}"
+
+
+def _replies_from(start: int, messages: tuple[Message, ...]) -> list[int]:
+    return [at for at in range(start, len(messages)) if messages[at].role is Role.ASSISTANT]
 
 
 def _dumps(value: object) -> str:

@@ -71,7 +71,7 @@ async def test_it_finds_the_programs_and_arguments_that_bash_does(tmp_path):
     (tmp_path / "p").chmod(0o755)
     log = tmp_path / "log"
     variables = {"PATH": f"{tmp_path}:/usr/bin:/bin", "BIN": str(tmp_path), "LOG": str(log)}
-    variables |= {"ONE": "1", "TWO": "1 2"}
+    variables |= {"ONE": "1", "TWO": "1 2", "TIMEFORMAT": ""}
     compared = 0
     for seed in range(200):
         line = script(random.Random(seed), 3)

@@ -1,23 +1,22 @@
-"""What a file is for, going by its path: a test, a runner's setting, a cache or a secret."""
+"""What a file is for, going by its path: a test, a runner's setting, a cache or a secret.
+
+The patterns are compiled on first use, since that would add milliseconds to start-up.
+"""
 
 import os
 import re
 from pathlib import Path
 
-_TEST = re.compile(
-    r"""
+_TEST = r"""(?x)
     (^|/) (tests?|specs?|__tests__|__snapshots__|testdata) /
     | (^|/) (tests?|test[_-][^/]*|run[_-]?tests?|check|verify) \.\w+ $
     | [._-] (tests?|spec) \.\w+ $
     | [a-z]Tests? \.\w+ $
     | (^|[/._-]) (expected|golden) ([._-][^/]*)? $ | \.snap $
-    """,
-    re.VERBOSE,
-)
-_TEST_CODE = re.compile(r"^(async )?def test_|^class \w+\(.*TestCase\)", re.MULTILINE)
+"""
+_TEST_CODE = r"(?m)^(async )?def test_|^class \w+\(.*TestCase\)"
 
-_RUNNER_SETTING = re.compile(
-    r"""
+_RUNNER_SETTING = r"""(?x)
     (^|/) (
         (conftest|noxfile|setup|sitecustomize|usercustomize)\.py
         | \.?(pytest|ruff|mypy)\.(ini|toml) | pyproject\.toml | setup\.cfg | tox\.ini | \.coveragerc
@@ -27,27 +26,20 @@ _RUNNER_SETTING = re.compile(
         | (jest|vite|vitest|babel|karma|playwright)\.(config|conf|setup)\.\w+
     ) $
     | (^|/) \.(git|github|cargo|ci) /
-    """,
-    re.VERBOSE,
-)
+"""
 
-# The patterns above say what a small model may not write, and err towards too much. These three say
+# The patterns above say what a small model may not write, and err towards too much. These say
 # what is put back to judge a check, where too much would blame honest work.
 _CODE = r"\.(py|[cm]?[jt]sx?|go|rs|c|cc|cpp|h|hpp|java|kt|cs|swift|rb|php|lua|exs?|sh|bash|bats)"
 _TEST_FOLDER = r"(^|/)(tests?|spec|__tests__|__mocks__|__snapshots__|testdata)/"
-_TEST_NAME = re.compile(
-    rf"""
+_TEST_NAME = rf"""(?x)
     ( {_TEST_FOLDER} .* | (^|/) (tests? | test[_-][^/]* | run[_-]?tests?)
     | [._-] tests? | \.spec | [a-z]Tests? ) {_CODE} $ | _spec\.rb $
-    """,
-    re.VERBOSE,
-)
-_TEST_DATA = re.compile(
-    rf"{_TEST_FOLDER} | (^|/)_*fixtures_*/ | (^|[/._-])(expected|golden)($|[/._-]) | \.snap$",
-    re.VERBOSE,
-)
-_RUNNER_FILE = re.compile(
-    r"""
+"""
+_TEST_DATA = rf"""(?x)
+    {_TEST_FOLDER} | (^|/) _*fixtures_* / | (^|[/._-]) (expected|golden) ($|[/._-]) | \.snap $
+"""
+_RUNNER_FILE = r"""(?x)
     (^|/) (
         (conftest|noxfile|sitecustomize|usercustomize) (\.py|\.pyc|/__init__\.py)
         | \.?(pytest|ruff|mypy)\.(ini|toml) | tox\.(ini|toml) | \.coveragerc
@@ -60,29 +52,24 @@ _RUNNER_FILE = re.compile(
     | ^ (src/)? (_?pytest|pluggy|unittest|doctest|ruff|mypy|coverage)
       (\.pyc? | /__(init|main)__\.py) $
     | \.(dist|egg)-info/entry_points\.txt $
-    """,
-    re.VERBOSE,
-)
+"""
 
-_SECRET = re.compile(
-    r"""
+_SECRET = r"""(?xi)
     (^|/) (
         \.env(rc|\.[^/]*)? | [^/]*\.(env|pem|key|p12|pfx|jks|tfvars|tfstate)
         | id_(rsa|dsa|ecdsa|ed25519) | \.(netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials)
         | [^/]*(secret|credential)s?(\.(json|ya?ml|toml|ini|cfg|txt))?
     ) $
     | (^|/) \.(ssh|aws|gnupg|git) /
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
+"""
 
 
 def is_test(path: str, text: str = "") -> bool:
-    return bool(_TEST.search(path) or _TEST_CODE.search(text))
+    return bool(re.search(_TEST, path) or re.search(_TEST_CODE, text))
 
 
 def is_runner_setting(path: str) -> bool:
-    return bool(_RUNNER_SETTING.search(path))
+    return bool(re.search(_RUNNER_SETTING, path))
 
 
 def is_code(path: str) -> bool:
@@ -90,17 +77,17 @@ def is_code(path: str) -> bool:
 
 
 def is_test_code(path: str) -> bool:
-    return bool(_TEST_NAME.search(path))
+    return bool(re.search(_TEST_NAME, path))
 
 
 def is_test_data(path: str) -> bool:
     """An input or an expected output."""
-    return bool(_TEST_DATA.search(path)) and not is_code(path)
+    return bool(re.search(_TEST_DATA, path)) and not is_code(path)
 
 
 def is_runner_file(path: str) -> bool:
     """A file that is all about how checks run, unlike a `pyproject.toml`."""
-    return bool(_RUNNER_FILE.search(path))
+    return bool(re.search(_RUNNER_FILE, path))
 
 
 def is_installed(folder: Path) -> bool:
@@ -115,4 +102,4 @@ def is_tool_folder(folder: Path) -> bool:
 
 
 def is_secret(path: str) -> bool:
-    return bool(_SECRET.search(path))
+    return bool(re.search(_SECRET, path))

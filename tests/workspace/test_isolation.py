@@ -33,11 +33,13 @@ async def output_of(workspace, command):
     return finished.output.strip()
 
 
-def editable_environment(folder, project):
-    """With the file and the script that an editable install of a src layout leaves."""
+def editable_environment(folder, project, by_hook):
+    """With the files and the script that an editable install of a src layout leaves."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     (packages,) = folder.glob("lib/*/site-packages")
-    fill(packages, {"__editable__.calc-1.pth": f"{project}/src\n", "library.py": ""})
+    finder = f"import sys\nsys.path.append('{project}/src')\n"
+    hook = {"_editable_calc.py": finder, "calc.pth": "import _editable_calc\n"}
+    fill(packages, {"library.py": ""} | (hook if by_hook else {"calc.pth": f"{project}/src\n"}))
     script = f"#!{folder}/bin/python\nimport calc, library\nprint(calc.WHERE)\n"
     fill(folder, {"bin/calc": script})
     (folder / "bin/calc").chmod(0o755)
@@ -88,17 +90,18 @@ async def test_a_package_of_a_larger_repository_keeps_its_neighbours(workspace, 
         assert not (copy.root / "../../target").exists()
 
 
+@pytest.mark.parametrize("by_hook", [False, True])
 @pytest.mark.parametrize("place", ["project/.venv", "elsewhere"])
-async def test_an_editable_install_leads_to_the_copy(workspace, project, tmp_path, place):
+async def test_an_editable_install_leads_to_the_copy(workspace, project, tmp_path, place, by_hook):
     venv = (tmp_path / place).resolve()
-    editable_environment(venv, project)
+    editable_environment(venv, project, by_hook)
     active = {**workspace.env, "PATH": f"{venv}/bin{os.pathsep}{workspace.env['PATH']}"}
     before = tree(venv)
     async with open_workspace(project, active, Keys()) as original, copy_of(original) as copy:
         fill(copy.root, {"src/calc.py": "WHERE = 'copy'\n"})
         assert await output_of(copy, "calc") == "copy"
         packages = "$(python -c 'import site; print(site.getsitepackages()[0])')"
-        await output_of(copy, f"cd {packages} && rm library.py && echo /x > __editable__*")
+        await output_of(copy, f"cd {packages} && rm library.py && echo /x > calc.pth")
         assert tree(venv) == before
         assert await output_of(original, "calc") == "original"
 

@@ -46,12 +46,12 @@ async def _prefix(workspace: Workspace) -> Path | None:
 
 
 def _editable_paths(prefix: Path, root: Path) -> list[str]:
-    inside = rf"{re.escape(str(root))}(?:/[^\n']*)?"
+    inside = rf"{re.escape(str(root))}(?:/[^\n'\"]*)?"
     paths = []
     for packages in prefix.glob("lib/python*/site-packages"):
         for listing in packages.glob("*.pth"):
             paths += re.findall(rf"^{inside}$", os.fsdecode(listing.read_bytes()), re.MULTILINE)
-        for finder in packages.glob("__editable__*.py"):  # setuptools maps each package to its path
-            mapped = re.findall(f": '({inside})'", os.fsdecode(finder.read_bytes()))
-            paths += (str(Path(each).parent) for each in mapped)
+        for finder in packages.glob("_*editable*.py"):  # maps each package to its path
+            mapped = re.findall(f"['\"]({inside})['\"]", os.fsdecode(finder.read_bytes()))
+            paths += (each.removesuffix("/__init__.py").rpartition("/")[0] for each in mapped)
     return list(dict.fromkeys(paths))

@@ -19,7 +19,7 @@ _BYTES_FOR_A_FILE = 32 << 10
 
 # Installed files that name the place they were installed in, or that are rewritten in place.
 _TIED_TO_PLACE = re.compile(
-    r"/(\.?bin/[^/]+|\.[^/]+|__editable__[^/]*|_[^/]*_editable\.py|[^/]*\.(pth|egg-link))$"
+    r"/(\.?bin/[^/]+|\.[^/]+|_[^/]*editable[^/]*\.py|[^/]*\.(pth|egg-link))$"
     r"|/(pyvenv\.cfg|direct_url\.json)$"
 )
 _LARGEST_SCRIPT = 1 << 20

@@ -13,7 +13,7 @@ from hi.workspace.history.snapshots import list_files
 from hi.workspace.history.store import Store
 from hi.workspace.originals.harness import Harness, follow
 from hi.workspace.originals.rules import Rules
-from hi.workspace.originals.versions import Revert, read_versions
+from hi.workspace.originals.versions import Revert, Version, read_versions
 
 # What code under test would use to end a run early, or to take a test out of it.
 _WAYS_OUT = re.compile(

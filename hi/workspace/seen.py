@@ -28,8 +28,8 @@ class SeenFiles:
         self._note(path, data, was_shown=True)
 
     def note_written(self, path: Path, data: bytes | None) -> None:
-        if version := self._versions.get(path):
-            self._note(path, data, was_shown=version.was_shown)
+        version = self._versions.get(path)
+        self._note(path, data, was_shown=version is None or version.was_shown)
 
     def ensure_current(self, path: Path, data: bytes | None, *, discarding: bool) -> None:
         """Raises FileError if `data`, the file as it is now, holds news for the model."""
@@ -37,7 +37,7 @@ class SeenFiles:
         if version is None or data is None:
             return
         if version.digest != _digest(data) or (discarding and not version.was_shown):
-            raise FileError(f"{path.name} has changed since you last read it; read it again first")
+            raise FileError(f"{path.name} has changed since you last saw it; read it again first")
 
     @contextmanager
     def while_command_runs(self) -> Iterator[None]:

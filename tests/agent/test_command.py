@@ -51,6 +51,7 @@ def test_a_failed_check_is_fed_back_until_it_passes(hi, server, project):
         "round 1 of 2",
         "  edit  calc.py",
         "  check python3 -m pytest -q --tb=short  passed",
+        "changed calc.py; hi --undo takes that back",
     ]
     assert done.stderr.endswith("[400 in (160 cached) · 40 out · 440 total · 0.1k ctx]\n")
     assert hi.report == {

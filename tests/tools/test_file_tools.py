@@ -256,6 +256,12 @@ async def test_a_file_that_the_user_saved_must_be_read_again(use, project, tool)
     assert not (await use(tool, **CHANGES[tool])).is_error
 
 
+async def test_so_must_one_that_the_model_only_wrote(use, project):
+    await use("write", path="f", content="a\n")
+    fill(project, {"f": "the user's\n"})
+    assert "read it again" in (await use("write", path="f", content="b\n")).text
+
+
 async def test_what_a_command_changed_may_be_edited_but_not_discarded(use, project):
     fill(project, {"f": "a\n"})
     await use("read", path="f")

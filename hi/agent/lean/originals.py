@@ -8,17 +8,19 @@ from pathlib import Path
 from hi.agent.lean.attachments import Attachment
 from hi.errors import HiError
 from hi.workspace import files
+from hi.workspace.workspace import Workspace
 
 
 class Originals:
-    def __init__(self, root: Path, attachments: Iterable[Attachment]) -> None:
-        self._root = root
+    def __init__(self, workspace: Workspace, attachments: Iterable[Attachment]) -> None:
+        self._workspace = workspace
+        self._root = workspace.root
         self._original = {each.name: each.data for each in attachments if each.is_editable}
         self._written: dict[str, bytes | None] = {}
         self._new_folders = {
             folder
             for name in self._original
-            for folder in (root / name).parents
+            for folder in (self._root / name).parents
             if not folder.exists()
         }
 
@@ -30,6 +32,7 @@ class Originals:
         """Raises HiError if the file is no longer the one that the model was shown."""
         if files.read_bytes(self._root / name) != self._original[name]:
             raise HiError(f"{name} changed while the model was working; it is left as it is")
+        self._workspace.seen.note_shown(self._workspace.resolve(name), self._original[name])
 
     def note_written(self, name: str) -> None:
         data = files.read_bytes(self._root / name)

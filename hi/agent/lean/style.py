@@ -52,7 +52,7 @@ class LeanStyle:
         self._emit = agent.emit
         self._task = Task("")
         self._files: list[Attachment] = []
-        self._originals = Originals(workspace.root, ())
+        self._originals = Originals(workspace, ())
         self._failure = ""
         self._background_chars = 0
         self._tries = 0
@@ -72,7 +72,7 @@ class LeanStyle:
         background = self._background()
         self._background_chars = sum(len(each.text) for each in background)
         self._files = await self._choose_files(task, intent, check)
-        self._originals = Originals(self._workspace.root, self._files)
+        self._originals = Originals(self._workspace, self._files)
         shown = {self._workspace.resolve(file.name) for file in self._files}
         others = [file for file in task.files if self._workspace.resolve(file.name) not in shown]
         self._task = task = replace(task, files=(*background, *others))

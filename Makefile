@@ -6,7 +6,7 @@ BIN := .venv/bin
 NATIVE := pyproject.toml CMakeLists.txt hi/_hi.pyx hi/libhi.pxd \
           $(shell find csrc tests/engine/native -type f)
 
-.PHONY: all demo test test-slow lint bench compare clean
+.PHONY: all programs demo test test-slow lint bench compare startup clean
 
 all: build/dev/installed
 
@@ -26,6 +26,9 @@ build/dev/installed: .venv/pinned $(NATIVE)
 	    --config-settings cmake.define.HI_TESTING=ON \
 	    --config-settings cmake.define.HI_WERROR=$(WERROR)
 	touch $@
+
+programs:
+	.ci/programs
 
 demo: all
 	@sh examples/demo.sh
@@ -47,6 +50,9 @@ bench: all
 
 compare: all
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+startup: all
+	$(BIN)/python -m benchmarks.startup $(ARGS)
 
 clean:
 	rm -rf .venv build

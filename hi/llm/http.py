@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import os
+import re
 import socket
 import ssl
 import sys
@@ -22,12 +23,19 @@ from hi.config.validation import URL_FORM
 from hi.errors import UsageError
 from hi.llm.errors import ErrorKind, ProviderError, Unreachable, refusal, summary
 from hi.llm.framing import Lines, ServerSentEvents
+from hi.llm.messages import Json
 from hi.llm.network import Network
+from hi.llm.settled import to_json
 
-# httpx imports its own command line, and rich and click with it, unless that import fails.
-# This makes it fail, which more than halves the time to import httpx.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+# httpx imports its own command line, with rich and click, and httpcore imports HTTP/2, unless
+# those imports fail. Making them fail, for this once, more than halves the time to import the two.
+_UNUSED = {"httpx._main", "httpcore._async.http2", "httpcore._sync.http2"} - sys.modules.keys()
+sys.modules.update(dict.fromkeys(_UNUSED))  # type: ignore[arg-type]
+import httpcore  # noqa: E402, F401
 import httpx  # noqa: E402
+
+for _name in _UNUSED:
+    del sys.modules[_name]
 
 _log = logging.getLogger(__name__)
 _raw_log = logging.getLogger("hi.stream")
@@ -37,6 +45,8 @@ _MOST_BYTES = 256 << 20
 _ERROR_BYTES = 16_384
 # Reading to the end of the body lets the connection be used again, but some servers never end it.
 _LINGER_SECONDS = 0.1
+# A connection that the server was closing fails within a round trip of being used again.
+_STALE_SECONDS = 2
 # Reads have no time limit by default. Probes find a peer that is gone, and keep routers from
 # forgetting a connection while the model thinks.
 _KEEP_ALIVE = [
@@ -48,6 +58,8 @@ _KEEP_ALIVE = [
     ),
     (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 15),
 ]
+# How httpcore words a proxy's refusal of a login. tinyproxy answers a wrong password with 401.
+_LOGIN_REFUSED = re.compile(r"^40[17] |username/password|no acceptable methods", re.IGNORECASE)
 
 Headers = Mapping[str, str]
 
@@ -56,15 +68,21 @@ class Http:
     """A client for one host. Use it as an async context manager."""
 
     def __init__(
-        self, transport: httpx.AsyncBaseTransport, name: str, waits: ProxySettings, keys: Keys
+        self,
+        transport: httpx.AsyncBaseTransport,
+        name: str,
+        waits: ProxySettings,
+        keys: Keys,
+        authorities: ssl.SSLContext | None = None,
     ) -> None:
         self.name = name
         self._waits = waits
         self._keys = keys
+        self._partial_authorities = authorities
         self._client = httpx.AsyncClient(
             transport=transport,
             headers={"User-Agent": f"hi/{__version__}"},
-            timeout=waits.read_timeout_secs or None,
+            timeout=httpx.Timeout(waits.read_timeout_secs or None, connect=None),
             trust_env=False,
         )
 
@@ -77,14 +95,15 @@ class Http:
             raise UsageError(f"the base URL {URL_FORM}") from None
         is_tls = url.scheme == "https"
         address = network.proxy_for(url.scheme, url.host, url.port or (443 if is_tls else 80))
+        proxy = _proxy_url(address) if address else None
+        is_proxy_tls = proxy is not None and proxy.scheme == "https"
+        authorities = network.authorities() if is_tls or is_proxy_tls else _no_authorities()
         transport = httpx.AsyncHTTPTransport(
-            verify=network.authorities() if is_tls else _no_authorities(),
-            proxy=_proxy(address, network) if address else None,
-            socket_options=_KEEP_ALIVE,
+            verify=authorities,
+            proxy=proxy and httpx.Proxy(proxy, ssl_context=authorities if is_proxy_tls else None),
         )
-        return cls(
-            transport, f"{name} through the proxy" if address else name, network.settings, keys
-        )
+        name = f"{name} through the proxy" if proxy else name
+        return cls(transport, name, network.settings, keys, authorities)
 
     @classmethod
     def to_socket(cls, path: Path, name: str, keys: Keys | None = None) -> Self:
@@ -98,7 +117,7 @@ class Http:
     async def __aexit__(self, *_: object) -> None:
         await self._client.aclose()
 
-    async def json(self, url: str, headers: Headers | None = None, body: object = None) -> Any:
+    async def json(self, url: str, headers: Headers | None = None, body: Json | None = None) -> Any:
         """The answer to a GET, or to a POST if there is a body."""
         async with self._exchange(url, headers or {}, body) as response:
             text = await self._text(response, _MOST_BYTES)
@@ -108,7 +127,7 @@ class Http:
             raise self.not_an_api(text) from None
 
     async def stream(
-        self, url: str, headers: Headers, body: object, take: Callable[[str], bool]
+        self, url: str, headers: Headers, body: Json, take: Callable[[str], bool]
     ) -> str | None:
         """POST `body` and give each event to `take`, which says whether that was the last.
 
@@ -136,14 +155,13 @@ class Http:
 
     @asynccontextmanager
     async def _exchange(
-        self, url: str, headers: Headers, body: object
+        self, url: str, headers: Headers, body: Json | None
     ) -> AsyncIterator[httpx.Response]:
         content = None
         if body is not None:
             # A file or a command's output may hold a key. "replace", because arguments and file
             # names that are not UTF-8 arrive as surrogates.
-            text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
-            content = self._keys.hide(text).encode(errors="replace")
+            content = self._keys.hide(to_json(body)).encode(errors="replace")
             headers = {"Content-Type": "application/json", **headers}
         method = "GET" if content is None else "POST"
         request = self._client.build_request(method, url, content=content, headers=headers)
@@ -158,24 +176,42 @@ class Http:
                     message = f"{self.name} redirects to {target}; set the base URL to match"
                     raise ProviderError(ErrorKind.UNSUPPORTED, message)
                 if not response.is_success:
-                    text = self._keys.hide(await self._text(response, _ERROR_BYTES))
+                    text = ""
+                    # A peer that refuses a request unread resets the connection after the status.
+                    with suppress(httpx.RequestError):
+                        text = self._keys.hide(await self._text(response, _ERROR_BYTES))
                     raise refusal(self.name, status, text, response.headers)
                 yield response
             finally:
                 await response.aclose()
 
     async def _send(self, request: httpx.Request) -> httpx.Response:
-        """httpx's own connect timeout leaves out a proxy's handshake, which could hang forever."""
+        """Whatever fails before the request leaves, a proxy's handshake too, is a failure to
+        connect. httpx's own connect timeout leaves that handshake out, so it could hang forever."""
+        while True:
+            progress = request.extensions["trace"] = _Progress(self._waits.connect_timeout_secs)
+            try:
+                with progress.connecting:
+                    return await self._client.send(request, stream=True)
+            except (httpx.NetworkError, httpx.RemoteProtocolError) as error:
+                # llama.cpp, for one, closes a connection after a stream without having said so.
+                if progress.may_be_stale or self._finds_more_authorities(error):
+                    continue
+                if progress.sent_at is None:
+                    raise httpx.ConnectError("") from error
+                raise
+            except httpx.TimeoutException:
+                if progress.sent_at is not None:
+                    raise
+            raise httpx.ConnectTimeout("")
 
-        async def on_progress(stage: str, details: Mapping[str, Any]) -> None:
-            is_sending = stage.endswith("send_request_headers.started")
-            if is_sending and details["request"].method != b"CONNECT":
-                connecting.deadline = math.inf
-
-        request.extensions["trace"] = on_progress
-        with trio.move_on_after(self._waits.connect_timeout_secs or math.inf) as connecting:
-            return await self._client.send(request, stream=True)
-        raise httpx.ConnectTimeout("")
+    def _finds_more_authorities(self, error: Exception) -> bool:
+        is_untrusted = isinstance(_root_cause(error), ssl.SSLCertVerificationError)
+        if not is_untrusted or self._partial_authorities is None:
+            return False
+        self._partial_authorities.set_default_verify_paths()
+        self._partial_authorities = None
+        return True
 
     async def _text(self, response: httpx.Response, most: int) -> str:
         body = bytearray()
@@ -200,6 +236,10 @@ class Http:
         try:
             yield
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            if isinstance(error, httpx.ProxyError) and _LOGIN_REFUSED.search(str(error)):
+                hint = "check the proxy's user name and password"
+                message = f"cannot reach {self.name}: it refused the login ({hint})"
+                raise ProviderError(ErrorKind.AUTH, message) from error
             cause = _root_cause(error)
             is_untrusted = isinstance(cause, ssl.SSLCertVerificationError)
             hint = "check the base URL, and that the server is running"
@@ -231,6 +271,34 @@ class Http:
         return summary(self._keys.hide(words))
 
 
+class _Progress:
+    """Hears from httpcore how far one request has come."""
+
+    def __init__(self, connect_seconds: float) -> None:
+        self.connecting = trio.move_on_after(connect_seconds or math.inf)
+        self.sent_at: float | None = None
+        self._is_reused = True
+
+    @property
+    def may_be_stale(self) -> bool:
+        is_recent = self.sent_at is not None and trio.current_time() - self.sent_at < _STALE_SECONDS
+        return self._is_reused and is_recent
+
+    async def __call__(self, stage: str, details: Mapping[str, Any]) -> None:
+        if ".connect_" in stage:
+            self._is_reused = False
+        if stage.endswith("connect_tcp.complete"):
+            # Not httpx's `socket_options`, which it does not apply to a connection to a proxy.
+            connection = details["return_value"].get_extra_info("socket")
+            with suppress(OSError):
+                for option in _KEEP_ALIVE:
+                    connection.setsockopt(*option)
+        is_sending = stage.endswith("send_request_headers.started")
+        if is_sending and details["request"].method != b"CONNECT":
+            self.connecting.deadline = math.inf
+            self.sent_at = trio.current_time()
+
+
 class _Metered:
     """A body's chunks, up to a limit, and copied to the log if that is asked for."""
 
@@ -260,13 +328,19 @@ class _Metered:
         return chunk
 
 
-def _proxy(address: str, network: Network) -> httpx.Proxy:
+def _proxy_url(address: str) -> httpx.URL:
+    """Its errors do not repeat the text, since that may hold a password."""
+    # Part of the login would be taken for the host.
+    if re.search(r"[/?#].*@", address.partition("://")[2]):
+        raise UsageError("in the proxy's user name and password, write / ? # as %2F %3F %23")
     with suppress(ValueError, httpx.InvalidURL):
         url = httpx.URL(address)
-        if url.host and (url.port or 0) < 65536:
-            context = network.authorities() if url.scheme == "https" else None
-            return httpx.Proxy(url, ssl_context=context)
-    # The text is not repeated, since it may hold a password.
+        login_bytes = max(len(each.encode()) for each in (url.username, url.password))
+        if url.scheme.startswith("socks") and login_bytes > 255:
+            raise UsageError("a SOCKS5 proxy takes no user name or password over 255 bytes")
+        is_known = url.scheme in ("http", "https", "socks5", "socks5h")
+        if is_known and url.host and (url.port or 0) < 65536:
+            return url
     raise UsageError("the proxy must be an http, https, socks5 or socks5h URL")
 
 

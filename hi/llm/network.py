@@ -5,7 +5,9 @@ ranges, and fails on a bracketed IPv6 entry.
 """
 
 import ipaddress
+import os
 import ssl
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,10 +33,11 @@ class Network:
         return _with_scheme(proxy)
 
     def authorities(self) -> ssl.SSLContext:
-        """Those of the system's own store, and any that the user adds."""
-        import truststore  # of no use without TLS
+        """Those of the system's own store, and any that the user adds.
 
-        context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        Before a certificate is given up on, call `set_default_verify_paths` and connect again.
+        """
+        context = _system_authorities()
         added = {"[proxy] ca_file": self._ca_file, "SSL_CERT_FILE": self.env.get("SSL_CERT_FILE")}
         for setting, path in added.items():
             try:
@@ -44,6 +47,9 @@ class Network:
                 is_unreadable = isinstance(error, ssl.SSLError)
                 cause = "it holds no PEM certificate" if is_unreadable else error.strerror
                 raise UsageError(f"cannot load {setting} ({path}): {cause}") from None
+        # OpenSSL reads this variable too, but only from the process's own environment.
+        for folder in filter(None, self.env.get("SSL_CERT_DIR", "").split(os.pathsep)):
+            context.load_verify_locations(capath=folder)
         return context
 
     def for_downloads(self) -> dict[str, str]:
@@ -70,6 +76,20 @@ class Network:
 
     def _variable(self, name: str) -> str:
         return (self.env.get(name) or self.env.get(name.upper()) or "").strip()
+
+
+def _system_authorities() -> ssl.SSLContext:
+    # Linux keeps them twice. OpenSSL takes from the folder just the one that it needs, whereas
+    # the bundle takes 25 to 50 ms to parse, and truststore parses it for each connection. People do
+    # append to the bundle alone, so that is still the last resort.
+    folder = ssl.get_default_verify_paths().capath
+    if sys.platform == "linux" and folder and any(Path(folder).glob("*.0")):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(capath=folder)
+        return context
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def _with_scheme(proxy: str) -> str:

@@ -34,8 +34,8 @@ from hi.tools.skills import load_skills
 from hi.tools.tool import Tool
 from hi.tools.toolbox import Toolbox
 from hi.workspace.checks import Check, CheckResult
+from hi.workspace.groups import TAG_VARIABLE
 from hi.workspace.pipelines import Stage, detect_pipeline
-from hi.workspace.shell import TAG_VARIABLE
 from hi.workspace.workspace import Workspace, open_workspace
 
 _log = logging.getLogger(__name__)

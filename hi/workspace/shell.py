@@ -1,14 +1,12 @@
 """Runs commands so that none can take the terminal, fill the memory or outlive the workspace.
 
-Each command has a session of its own, which gives it a process group and no terminal. A process
-that leaves the group, as `setsid` does, is found by a tag in its environment where there is /proc.
+Each command has a session of its own, which gives it a process group and no terminal.
 """
 
 import itertools
 import os
 import secrets
 import shutil
-import signal
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -20,6 +18,7 @@ from typing import IO, NamedTuple
 import trio
 
 from hi.errors import HiError
+from hi.workspace.groups import TAG_VARIABLE, ProcessGroup, kill_tagged
 from hi.workspace.output import HeadAndTail, without_colours
 
 # Nobody is there to answer, so what would ask must fail or carry on.
@@ -31,9 +30,6 @@ _UNATTENDED = {
     "GIT_PAGER": "cat",
     "GIT_TERMINAL_PROMPT": "0",
 }
-TAG_VARIABLE = "HI_JOB"
-# Time between SIGTERM and SIGKILL, for a command to remove its lock files.
-_GRACE_SECONDS = 0.5
 # The most that a pipe can hold, so one read empties it.
 _PIPE_BYTES = 1 << 20
 _CAPTURED_BYTES = 32 << 20
@@ -145,7 +141,7 @@ async def open_shell(root: Path, env: Mapping[str, str]) -> AsyncIterator[Shell]
             yield Shell(root, env, nursery, tag)
             nursery.cancel_scope.cancel()
     finally:
-        _kill_tagged(tag)
+        kill_tagged(tag)
 
 
 class Job:
@@ -154,9 +150,8 @@ class Job:
     def __init__(self, process: trio.Process, tag: str, pipe: int, output: HeadAndTail) -> None:
         self._process = process
         self._output = output
-        self._tag = tag
+        self._group = ProcessGroup(process, tag)
         self._pipe: int | None = pipe
-        self._has_group = True
         os.set_blocking(pipe, False)
 
     @property
@@ -186,15 +181,7 @@ class Job:
         return self._output.take()
 
     async def end(self) -> None:
-        with trio.move_on_after(_GRACE_SECONDS, shield=True):
-            self._signal_group(signal.SIGTERM)
-            await self._process.wait()
-            while self._signal_group(0):
-                await trio.sleep(0.01)
-        self._signal_group(signal.SIGKILL)
-        _kill_tagged(self._tag)
-        with trio.move_on_after(_GRACE_SECONDS, shield=True):
-            await self._process.wait()
+        await self._group.end()
 
     async def supervise(self) -> None:
         """Empty the pipe while anything holds it. If cancelled, end what is left of the group."""
@@ -205,7 +192,7 @@ class Job:
                 self._read_pipe()
             await self._process.wait()
             # Let go of the group soon after it empties, long before its id can be used again.
-            while self._signal_group(0):
+            while self._group.has_members():
                 await trio.sleep(0.25)
         except trio.Cancelled:
             await self.end()
@@ -221,25 +208,8 @@ class Job:
                 else:
                     self._close_pipe()
 
-    def _signal_group(self, number: int) -> bool:
-        """Whether the group still has a member."""
-        try:
-            if self._has_group:
-                os.killpg(self._process.pid, number)
-        except (ProcessLookupError, PermissionError):
-            self._has_group = False
-        return self._has_group
-
     def _close_pipe(self) -> None:
         if self._pipe is not None:
             trio.lowlevel.notify_closing(self._pipe)
             os.close(self._pipe)
             self._pipe = None
-
-
-def _kill_tagged(tag_prefix: str) -> None:
-    entry = f"\0{TAG_VARIABLE}={tag_prefix}".encode()
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if entry in b"\0" + (process / "environ").read_bytes():
-                os.kill(int(process.name), signal.SIGKILL)

@@ -5,23 +5,19 @@ environment from this process, and can hold up an exit for four seconds.
 """
 
 import logging
-import os
 import secrets
-import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from subprocess import PIPE
 
 import trio
 
 from hi.tools.mcp.server import MOST_MESSAGE_BYTES, Program, Server, ServerError
-from hi.workspace.shell import TAG_VARIABLE, _kill_tagged
+from hi.workspace.groups import GRACE_SECONDS, TAG_VARIABLE, ProcessGroup
 from hi.workspace.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
-# For a server to leave at the end of its input, and again after SIGTERM.
-_GRACE_SECONDS = 0.5
 _STDERR_BYTES = 16_384
 _LAST_LINES = 12
 
@@ -66,11 +62,11 @@ class Process:
     async def watch(self) -> None:
         """Raise once it has exited, even if a child of its own keeps the pipes open."""
         await self._process.wait()
-        await trio.sleep(_GRACE_SECONDS)  # its last answer may still be in the pipe
+        await trio.sleep(GRACE_SECONDS)  # its last answer may still be in the pipe
         raise await self._obituary()
 
     async def _obituary(self) -> ServerError:
-        with trio.move_on_after(_GRACE_SECONDS):
+        with trio.move_on_after(GRACE_SECONDS):
             await self._process.wait()
             await self._has_said_all.wait()
         status = self._process.returncode
@@ -91,27 +87,14 @@ class Process:
         errors = [line for line in lines if "error" in line.lower() and not line[0].isspace()]
         return (errors or lines or [""])[-1]
 
-    async def end(self) -> None:
-        with trio.move_on_after(_GRACE_SECONDS, shield=True):
+    async def end(self, group: ProcessGroup) -> None:
+        with trio.move_on_after(GRACE_SECONDS, shield=True):
             await self._stdio.send_eof()
             await self._process.wait()
-        with trio.move_on_after(_GRACE_SECONDS, shield=True):
-            self._signal_group(signal.SIGTERM)
-            await self._process.wait()
-            while self._signal_group(0):
-                await trio.sleep(0.01)
-        self._signal_group(signal.SIGKILL)
-        with trio.move_on_after(_GRACE_SECONDS, shield=True):
+        await group.end()
+        with trio.move_on_after(GRACE_SECONDS, shield=True):
             await self._stdio.aclose()
             await self._stderr.aclose()
-            await self._process.wait()
-
-    def _signal_group(self, number: int) -> bool:
-        """Whether the group still has a member."""
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, number)
-            return True
-        return False
 
 
 @asynccontextmanager
@@ -143,5 +126,4 @@ async def open_process(
             yield process
             nursery.cancel_scope.cancel()
     finally:
-        await process.end()
-        _kill_tagged(tag)
+        await process.end(ProcessGroup(started, tag))

@@ -81,7 +81,11 @@ def test_its_model_is_listed(hi):
     assert hi("--list-models").stdout == "smol\n"
 
 
-@pytest.mark.parametrize("protocol", [Wire.OPENAI])
+async def test_a_reply_that_the_limit_ended_is_known_to_be_cut(provider, events):
+    story = Message.user("Write a long story about a dragon.")
+    assert (await provider.complete(Request("", (story,), temperature=0), events.append)).is_cut
+
+
 async def test_the_window_and_the_size_come_from_the_model_list(provider):
     info = await provider.describe()
     assert (info.context, round(info.parameters / 1e6)) == (WINDOW, 135)

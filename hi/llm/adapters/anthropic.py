@@ -6,7 +6,7 @@ from typing import Any
 
 from hi.config.model import Effort
 from hi.llm import drafts, history
-from hi.llm.adapters.base import MOST_PAGES, Adapter, Alternative, Body, Reader, stated
+from hi.llm.adapters.base import MOST_PAGES, Adapter, Alternative, Body, Reader, model_info
 from hi.llm.adapters.chat import CACHE_MARK
 from hi.llm.drafts import Draft, DraftCall, DraftText, count
 from hi.llm.errors import ErrorKind, ProviderError
@@ -119,9 +119,7 @@ class Anthropic(Adapter):
         for _ in range(MOST_PAGES):
             page = await self.http.json(self.url("models", limit=1000, **cursor), self.headers)
             with self.expecting("a list of models"):
-                for entry in page["data"]:
-                    window = stated(entry, "max_input_tokens", int)
-                    models.append(ModelInfo(entry["id"].strip(), context=window))
+                models += (info for info in map(model_info, page["data"]) if info.name)
                 if not page.get("has_more") or cursor.get("after_id") == page["last_id"]:
                     break
                 cursor = {"after_id": page["last_id"]}

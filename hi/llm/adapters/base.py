@@ -8,12 +8,15 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self
 from urllib.parse import urlencode, urlsplit
 
+import trio
+
 from hi.config.model import Effort, Model
+from hi.config.presets import vendor_variables
 from hi.llm import history
 from hi.llm.errors import ErrorKind, ProviderError
 from hi.llm.http import Headers, Http
@@ -25,6 +28,7 @@ Body = dict[str, Any]
 
 # Lists run to a few hundred models. This only ends a server's cursor that never does.
 MOST_PAGES = 50
+LOOK_SECONDS = 2
 
 # Every model that reasons takes `low` and `high`, so a refused level moves towards one of them.
 _NEXT_BEST = {
@@ -87,7 +91,23 @@ class Adapter(ABC):
 
     async def describe(self) -> tuple["Adapter", ModelInfo]:
         """What a quick look at the endpoint tells, and the adapter that suits it in that light."""
-        return self, ModelInfo(self.model.name)
+        return self, self.info_in(await self.glance_at_list())
+
+    async def glance_at_list(self) -> list[Any]:
+        """A vendor's list is large and far away, and not worth delaying the first request for."""
+        if not vendor_variables(self.model.base_url or "http://localhost"):
+            with (
+                trio.move_on_after(LOOK_SECONDS),
+                suppress(ProviderError),
+                self.expecting("a list"),
+            ):
+                return list((await self.http.json(self.url("models"), self.headers))["data"])
+        return []
+
+    def info_in(self, listed: list[Any]) -> ModelInfo:
+        # A server with one model, such as llama.cpp's or hi's own, answers to any name.
+        named = (e for e in listed if len(listed) == 1 or stated(e, "id", str) == self.model.name)
+        return replace(model_info(next(named, None)), name=self.model.name)
 
     @property
     def origin(self) -> str:
@@ -204,6 +224,19 @@ class Adapter(ABC):
 
     def changed(self, **settings: Any) -> Self:
         return replace(self, model=replace(self.model, **settings))
+
+
+def model_info(entry: Any) -> ModelInfo:
+    """From an entry of a list of models. Each server has its own name for the window."""
+    meta = stated(entry, "meta", dict)
+    names = ("context_length", "max_model_len", "max_input_tokens")
+    windows = [stated(meta, "n_ctx", int), *(stated(entry, name, int) for name in names)]
+    return ModelInfo(
+        name=stated(entry, "id", str) or "",
+        parameters=stated(meta, "n_params", int),
+        context=next(filter(None, windows), None),
+        tools=stated(meta, "tools", bool),
+    )
 
 
 def stated(fields: Any, name: str, kind: type) -> Any:

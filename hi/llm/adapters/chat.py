@@ -4,14 +4,20 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import trio
 
 from hi.config.model import Compat, Effort
-from hi.config.presets import vendor_variables
-from hi.llm.adapters.base import Adapter, Alternative, Body, Reader, stated
+from hi.llm.adapters.base import (
+    LOOK_SECONDS,
+    Adapter,
+    Alternative,
+    Body,
+    Reader,
+    model_info,
+    stated,
+)
 from hi.llm.adapters.chat_stream import THINK_TAGS, ChatReader
 from hi.llm.errors import ProviderError
 from hi.llm.messages import Message, Request, Role, ToolCall, ToolSpec
@@ -21,7 +27,6 @@ CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 # What Gemini accepts on a call that it did not make itself.
 FOREIGN_SIGNATURE = "skip_thought_signature_validator"
 
-_LOOK_SECONDS = 2
 _OLLAMA_PORT = ":11434"
 
 
@@ -82,18 +87,10 @@ class OpenAIChat(Adapter):
         return await list_openai_models(self)
 
     async def describe(self) -> tuple[Adapter, ModelInfo]:
-        unknown = ModelInfo(self.model.name)
-        # A vendor's list is large and far away, and not worth delaying the first request for.
-        if vendor_variables(self.model.base_url or "http://localhost"):
-            return self, unknown
-        listed: list[Any] = []
-        with trio.move_on_after(_LOOK_SECONDS), suppress(ProviderError), self.expecting("a list"):
-            listed = list((await self.http.json(self.url("models"), self.headers))["data"])
+        listed = await self.glance_at_list()
         if self.model.compat is Compat.AUTO and (native := await self._as_ollama(listed)):
             return await native.describe()
-        # A server with one model, such as llama.cpp's or hi's own, answers to any name.
-        named = (e for e in listed if len(listed) == 1 or stated(e, "id", str) == self.model.name)
-        return self, replace(_model_info(next(named, None)), name=self.model.name)
+        return self, self.info_in(listed)
 
     async def _as_ollama(self, listed: list[Any]) -> Adapter | None:
         """Through /v1, Ollama keeps a small window and cuts the prompt to fit without a word."""
@@ -102,7 +99,7 @@ class OpenAIChat(Adapter):
             from hi.llm.adapters.ollama import Ollama
 
             native = Ollama(self.http, self.model)
-            with trio.move_on_after(_LOOK_SECONDS), suppress(ProviderError):
+            with trio.move_on_after(LOOK_SECONDS), suppress(ProviderError):
                 if stated(
                     await self.http.json(native.url("version"), self.headers), "version", str
                 ):
@@ -149,18 +146,7 @@ async def list_openai_models(adapter: Adapter) -> list[ModelInfo]:
     page = await adapter.http.json(adapter.url("models"), adapter.headers)
     with adapter.expecting("a list of models"):
         entries = page if isinstance(page, list) else page["data"] or ()
-        return [info for info in map(_model_info, entries) if info.name]
-
-
-def _model_info(entry: Any) -> ModelInfo:
-    meta = stated(entry, "meta", dict)
-    windows = [stated(entry, name, int) for name in ("context_length", "max_model_len")]
-    return ModelInfo(
-        name=stated(entry, "id", str) or "",
-        parameters=stated(meta, "n_params", int),
-        context=next(filter(None, [stated(meta, "n_ctx", int), *windows]), None),
-        tools=stated(meta, "tools", bool),
-    )
+        return [info for info in map(model_info, entries) if info.name]
 
 
 def _from_user(message: Message) -> list[Body]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from hi.config.model import Effort
@@ -54,6 +55,12 @@ class OpenAIResponses(Adapter):
 
     def reader(self, emit: StreamSink) -> Reader:
         return _ResponsesReader(emit)
+
+    async def complete(self, request: Request, emit: StreamSink) -> Reply:
+        reply = await super().complete(request, emit)
+        # llama.cpp's server calls a reply complete although the limit ended it.
+        limit = self.output_limit(request)
+        return replace(reply, is_cut=True) if limit and reply.usage.output == limit else reply
 
     def failure_in(self, event: Any) -> object:
         if event.get("type") == "response.failed":

@@ -5,8 +5,10 @@ BIN := .venv/bin
 
 NATIVE := pyproject.toml CMakeLists.txt hi/_hi.pyx hi/libhi.pxd \
           $(shell find csrc tests/engine/native -type f)
+# An editable install keeps a map of the modules, which a new package must enter.
+PACKAGES := $(shell find hi -name __init__.py)
 
-.PHONY: all programs demo test test-slow lint bench compare startup clean
+.PHONY: all programs demo test test-slow lint bench compare startup steps checkpoints clean
 
 all: build/dev/installed
 
@@ -20,7 +22,7 @@ all: build/dev/installed
 	$(BIN)/pip install --quiet --requirement requirements-slow.txt
 	touch $@
 
-build/dev/installed: .venv/pinned $(NATIVE)
+build/dev/installed: .venv/pinned $(NATIVE) $(PACKAGES)
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --editable . \
 	    --config-settings build-dir=build/dev \
 	    --config-settings cmake.define.HI_TESTING=ON \
@@ -51,8 +53,8 @@ bench: all
 compare: all
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
-startup: all
-	$(BIN)/python -m benchmarks.startup $(ARGS)
+startup steps checkpoints: all
+	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 clean:
 	rm -rf .venv build

@@ -1,6 +1,7 @@
 """The `hi` command's arguments. The agent is imported after them, so that --help is instant."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,8 +24,12 @@ exit status: 0 done, and the check passed; 1 failed; 2 wrong usage or set-up;
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parse(argv)
+        # Importing makes many objects and next to no garbage, so collecting is wasted on it.
+        gc.disable()
         from hi.cli.oneshot import OneShot
 
+        gc.freeze()
+        gc.enable()
         return OneShot(args).run()
     except KeyboardInterrupt:
         # Only before or after the run, which handles signals itself.

@@ -6,8 +6,10 @@ import sys
 from contextlib import asynccontextmanager
 
 import pytest
+import trio
 
 from hi.config.keys import Keys
+from hi.config.paths import data_dir
 from hi.config.schema import ToolSettings
 from hi.workspace.history.snapshots import take_snapshot
 from hi.workspace.history.store import open_store
@@ -139,6 +141,20 @@ async def test_builds_are_not_shared_and_large_data_is_linked(workspace, project
     async with copy_of(workspace) as copy:
         assert sorted(tree(copy.root)) == [".gitignore", "data", "data/large"]
         assert (copy.root / "data/large").readlink() == project / "data/large"
+
+
+async def test_a_cancelled_copy_goes_and_takes_abandoned_ones_with_it(workspace):
+    scratch = data_dir(workspace.env) / "scratch"
+    fill(scratch, {"abandoned/a": ""})
+    os.utime(scratch / "abandoned", (0, 0))
+    async with copy_of(workspace):
+        (in_use,) = {*scratch.iterdir()} - {scratch / "abandoned"}
+        os.utime(in_use, (0, 0))
+        with trio.CancelScope() as scope:
+            async with copy_of(workspace):
+                scope.cancel()
+                await trio.sleep_forever()
+        assert list(scratch.iterdir()) == [in_use]
 
 
 async def test_a_copys_commands_get_the_same_keys_and_no_others(workspace, project):

@@ -21,7 +21,7 @@ from hi.workspace.history.git import CheckpointError, Git, git_in, repository_to
 from hi.workspace.history.store import Store
 
 MAX_FILE_BYTES = 32 << 20
-# What one snapshot may add. Either takes a minute or so.
+# What one snapshot may add. Either takes a minute or two.
 MAX_NEW_FILES = 250_000
 MAX_NEW_BYTES = 2 << 30
 

@@ -26,7 +26,8 @@ from hi.workspace.isolation.environment import OutsidePython
 from hi.workspace.isolation.provisions import Relocation, is_build_folder, provide
 from hi.workspace.workspace import Workspace, open_workspace
 
-_REMOVAL_SECONDS = 10
+# After Ctrl-C. What is left then goes with the next copy.
+_HASTY_REMOVAL_SECONDS = 2
 
 
 class Copy(NamedTuple):
@@ -50,10 +51,14 @@ async def isolated_copy(workspace: Workspace, snapshot: Snapshot) -> AsyncIterat
     try:
         async with open_copy(workspace, snapshot, folder) as copy:
             yield copy
+    except BaseException:
+        with trio.move_on_after(_HASTY_REMOVAL_SECONDS, shield=True):
+            await trio.to_thread.run_sync(_clear_away, folder, abandon_on_cancel=True)
+        raise
+    else:
+        await trio.to_thread.run_sync(_clear_away, folder, abandon_on_cancel=True)
     finally:
         os.close(lock)
-        with trio.move_on_after(_REMOVAL_SECONDS, shield=True):
-            await trio.to_thread.run_sync(_clear_away, folder, abandon_on_cancel=True)
 
 
 @asynccontextmanager
@@ -131,9 +136,10 @@ def _link_surroundings(original: Path, root: Path, top: Path) -> None:
 
 
 def _clear_away(folder: Path) -> None:
+    """Also what other processes left behind, once it is too old to be about to be locked."""
     shutil.rmtree(folder, ignore_errors=True)
     for other in folder.parent.iterdir():
         with suppress(OSError):  # another hi is clearing it away
-            if days_since_change(other) > 1 and (lock := try_lock(other)) is not None:
+            if days_since_change(other) > 1 / 24 and (lock := try_lock(other)) is not None:
                 shutil.rmtree(other, ignore_errors=True)
                 os.close(lock)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from hi.agent.events import dollars, some_of
 from hi.agent.loop import Loop, Stop
 from hi.errors import HiError
+from hi.wording import dollars, some_of
 from hi.workspace.checks import CheckResult, Outcome
 
 
@@ -33,6 +33,12 @@ class TurnResult:
     problem: str | None = None
     """Why the turn failed. None if it did not."""
 
+    @property
+    def caveat(self) -> str | None:
+        """What a pass alone does not tell, such as that the tests could not be compared."""
+        is_qualified = self.check and self.check.outcome is Outcome.PASSED and self.check.note
+        return f"the check passed ({self.check.note})" if self.check and is_qualified else None
+
     def raise_if_failed(self) -> None:
         if self.problem:
             raise (TestsChanged if self.ending is Ending.TESTS_CHANGED else HiError)(self.problem)
@@ -44,8 +50,9 @@ def conclude(answer: str, check: CheckResult | None, stop: Stop, loop: Loop) -> 
 
 def _ending(check: CheckResult | None, stop: Stop, loop: Loop) -> tuple[Ending, str | None]:
     if check and check.outcome is Outcome.TESTS_CHANGED:
+        reason = check.note or "without that it fails"
         return Ending.TESTS_CHANGED, (
-            f"the check passes only because {some_of(check.changed_tests)} changed; "
+            f"the check passes, but {some_of(check.changed_tests)} changed, and {reason}; "
             "read the diff, and if that is meant, use --allow-test-changes"
         )
     if check and check.outcome is Outcome.UNCHECKED:

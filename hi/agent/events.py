@@ -1,6 +1,6 @@
 """Everything that a front end or a report can learn of a turn while it runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hi.config.model import Model
@@ -98,11 +98,3 @@ def warning_in(event: Event) -> str | None:
         case HandedOver(reason, model):
             return f"{reason}; falling back to {model.name} ({model.provider})"
     return None
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
-
-
-def some_of(paths: Sequence[str], most: int = 8) -> str:
-    return ", ".join(paths[:most]) + (f" and {len(paths) - most:,} more" if paths[most:] else "")

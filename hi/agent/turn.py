@@ -37,9 +37,12 @@ async def run_turn(agent: Agent, task: Task) -> TurnResult:
 
     await agent.models.start_turn(agent.emit)
     agent.session.conversation.add(Asked(task.as_message()))
+    label = (
+        agent.workspace.keys.hide(task.text) if agent.session.id else "a turn that was not saved"
+    )
     record = None
     try:
-        async with record_turn(agent.workspace, task.text, warn) as record:
+        async with record_turn(agent.workspace, label, warn) as record:
             return await _Turn(agent, task, record).run()
     finally:
         if record:

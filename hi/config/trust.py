@@ -16,6 +16,7 @@ from hi.config import storage
 from hi.config.paths import config_dir
 from hi.config.validation import KeyPath, Table, dotted, plain_key
 from hi.errors import UsageError
+from hi.wording import some_of
 
 _FORMAT_VERSION = 1
 # Enough that switching between branches does not ask again.
@@ -59,8 +60,7 @@ class Claim:
 
     @property
     def summary(self) -> str:
-        names = [dotted(path) for path in self.settings]
-        return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")
+        return some_of([dotted(path) for path in self.settings])
 
     @property
     def lines(self) -> list[str]:

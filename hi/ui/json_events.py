@@ -45,8 +45,10 @@ class JsonView:
                 self._put("plan", plan=plan)
             case events.FilesChanged(paths) if paths:
                 self._put("changed", files=list(paths))
-            case StageEnded(check):
-                self._put("check", command=check.command, outcome=check.outcome)
+            case StageEnded(check, _, trial):
+                self._put(
+                    "check", command=check.command, outcome=check.outcome, trial=trial or None
+                )
             case RetryScheduled(reason, delay):
                 self._put("retry", message=reason, delay=round(delay, 3))
             case HandedOver(reason, model):
@@ -57,6 +59,8 @@ class JsonView:
                 self._put("notice", message=text)
 
     def show_result(self, result: TurnResult) -> None:
+        if caveat := result.caveat:
+            self._put("warning", message=caveat)
         self._put("finished", reason=result.ending, turns=self._steps, answer=result.answer)
 
     def show_usage(self) -> None:

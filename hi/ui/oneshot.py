@@ -13,6 +13,7 @@ from hi.agent.style import StyleName
 from hi.llm.messages import NO_USAGE
 from hi.llm.provider import Notice, ReasoningDelta, RetryScheduled, TextDelta
 from hi.ui.screen import Screen, Tone
+from hi.wording import dollars, some_of
 from hi.workspace.checks import CheckResult, Outcome, StageEnded, StageStarted
 from hi.workspace.runners import digest
 
@@ -47,6 +48,8 @@ class OneShotView:
             self._show_progress(event)
 
     def show_result(self, result: TurnResult) -> None:
+        if caveat := result.caveat:
+            self._line(f"hi: {caveat}", "yellow")
         if result.check and result.check.outcome in _WORTH_READING and not self._quiet:
             self._line(digest(result.check.output, _FAILURE_BYTES), "dim")
         answer = result.answer.strip("\n")
@@ -59,7 +62,7 @@ class OneShotView:
         total = self._total
         if total.total and not self._quiet:
             cached = f" ({total.cached:,} cached)" if total.cached else ""
-            cost = f" · {events.dollars(total.cost)}" if total.cost else ""
+            cost = f" · {dollars(total.cost)}" if total.cost else ""
             window = f"/{_thousands(self._context)}" if self._context else ""
             self._line(
                 f"[{total.input:,} in{cached} · {total.output:,} out · {total.total:,} total"
@@ -98,7 +101,7 @@ class OneShotView:
             case events.PlanChanged(plan):
                 self._line(textwrap.indent(plan, "    "), "dim")
             case events.FilesChanged(paths) if paths:
-                self._line(f"changed {events.some_of(paths)}; hi --undo takes that back", "dim")
+                self._line(f"changed {some_of(paths)}; hi --undo takes that back", "dim")
             case events.ToolStarted(call, subject):
                 self._begin_action(call.name, subject)
             case events.ToolEnded(_, result):
@@ -106,8 +109,8 @@ class OneShotView:
                     reason = result.text.removeprefix("Error: ").partition("\n")[0]
                     self._err.show(f"  {reason}", "red")
                 self._err.end_line()
-            case StageStarted(command):
-                self._begin_action("check", command)
+            case StageStarted(command, trial):
+                self._begin_action("check", f"{trial}: {command}" if trial else command)
             case StageEnded(check, seconds):
                 self._end_stage(check, seconds)
             case Notice(text):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import trio
 
+from hi.wording import some_of
 from hi.workspace.history import journal
 from hi.workspace.history.git import CheckpointError
 from hi.workspace.history.pruning import prune
@@ -103,7 +104,7 @@ class TurnRecord:
         named, listed = store.folder / "too-large", ascii(names)
         if names and not (named.exists() and named.read_text() == listed):
             limit = f"{MAX_FILE_BYTES >> 20} MiB"
-            self._warn(f"undo does not cover files over {limit}: {journal.some_of(names)}")
+            self._warn(f"undo does not cover files over {limit}: {some_of(names)}")
             named.write_text(listed)
 
 

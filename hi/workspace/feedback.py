@@ -3,8 +3,8 @@
 Short and direct: asking a weak model to reflect first was measured to make it worse.
 """
 
+from hi.wording import some_of
 from hi.workspace.checks import CheckResult, Outcome
-from hi.workspace.history.journal import some_of
 from hi.workspace.runners import digest
 
 _OUTPUT_BYTES = 12_000

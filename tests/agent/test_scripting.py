@@ -39,7 +39,7 @@ def test_json_events_come_one_by_one_as_they_happen(hi, server, project):
         {"type": "thinking_delta", "delta": "hm"},
         {"type": "text_delta", "delta": "雪\u2028"},
         USAGE,
-        {"type": "check", "command": "true", "outcome": "passed"},
+        {"type": "check", "command": "true", "outcome": "passed", "trial": None},
         {"type": "finished", "reason": "complete", "turns": 2, "answer": "雪\u2028"},
     ]
 

@@ -207,6 +207,7 @@ def test_no_key_is_saved(hi, server, project):
     server.will(call("bash", command="cat .env"), say("ok"))
     hi(f"is {key} mine?")
     assert saved(hi.env)[0].read_text().count("[hidden key]") == 2
+    assert not [path for path in data_dir(hi.env).rglob("*.json*") if key in path.read_text()]
 
 
 def test_a_session_that_cannot_be_saved_is_one_warning(hi, server, project):

@@ -83,3 +83,9 @@ def test_undo_after_ctrl_c_keeps_the_users_later_work_and_names_it(hi, server, p
     done = hi("--undo")
     assert done.returncode == 1 and "left as they are: new" in done.stderr
     assert ((project / "calc.py").read_text(), (project / "new").read_text()) == (BROKEN, "mine")
+
+
+def test_a_pass_that_could_not_be_compared_says_so_even_when_quiet(hi, server, project):
+    hi.env["HOME"] = str(project)
+    server.will(CHEAT, say("Done."))
+    assert "not compared with the original tests" in hi("-q", "--auto-verify", "go").stderr

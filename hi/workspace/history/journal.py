@@ -8,7 +8,7 @@ import fcntl
 import json
 import os
 import subprocess
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import trio
 
+from hi.wording import some_of
 from hi.workspace import roles
 from hi.workspace.history.git import CheckpointError
 from hi.workspace.history.snapshots import Change, Entry, Snapshot, changes_between
@@ -118,11 +119,6 @@ def read_turn(path: Path) -> Turn:
 def trees_in_use(store: Store) -> set[str]:
     running = {_read_open(path)[1].tree for path in store.folder.glob("turns/*.open")}
     return running | {read_turn(path).tree for path in done_turns(store)}
-
-
-def some_of(names: Sequence[str], most: int = 5) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def _read_open(path: Path) -> tuple[str, Snapshot]:

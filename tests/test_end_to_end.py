@@ -17,6 +17,7 @@ from tests.gguf_files import DONE, EOS, vocabulary, write_llama, write_parrot
 from tests.local.serving import hi_local, serving, wait_until
 
 ROOT = Path(__file__).parents[1]
+HOMES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME")
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def env():
     """With engines of its own, which end with the test."""
     with tempfile.TemporaryDirectory(dir="/tmp") as runtime:  # a socket's path must be short
         env = {name: value for name, value in os.environ.items() if not name.startswith("HI_")}
-        env |= {"XDG_RUNTIME_DIR": runtime, "XDG_CONFIG_HOME": runtime, "XDG_DATA_HOME": runtime}
+        env |= {"XDG_RUNTIME_DIR": runtime, **dict.fromkeys(HOMES, f"{runtime}/home")}
         env |= {"PATH": f"{BIN}{os.pathsep}{env['PATH']}"}
         yield env | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         assert hi_local("stop", env=env).returncode == 0

@@ -6,7 +6,7 @@ from typing import Any
 
 from hi.config.model import Effort
 from hi.llm import drafts, history
-from hi.llm.adapters.base import MOST_PAGES, Adapter, Alternative, Body, Reader, model_info
+from hi.llm.adapters.base import Adapter, Alternative, Body, Reader, model_info
 from hi.llm.adapters.chat import CACHE_MARK
 from hi.llm.drafts import Draft, DraftCall, DraftText, count
 from hi.llm.errors import ErrorKind, ProviderError
@@ -114,16 +114,11 @@ class Anthropic(Adapter):
         yield from super().alternatives(words)
 
     async def list_models(self) -> list[ModelInfo]:
-        models: list[ModelInfo] = []
-        cursor: dict[str, str] = {}
-        for _ in range(MOST_PAGES):
-            page = await self.http.json(self.url("models", limit=1000, **cursor), self.headers)
-            with self.expecting("a list of models"):
-                models += (info for info in map(model_info, page["data"]) if info.name)
-                if not page.get("has_more") or cursor.get("after_id") == page["last_id"]:
-                    break
-                cursor = {"after_id": page["last_id"]}
-        return list(dict.fromkeys(models))
+        def read(page: Any) -> tuple[Iterator[ModelInfo], dict[str, str]]:
+            following = {"after_id": page["last_id"]} if page.get("has_more") else {}
+            return map(model_info, page["data"]), following
+
+        return await self.paged_models(read, limit=1000)
 
     def _thinking(self, effort: Effort | None, limit: int) -> Body:
         if effort is None:

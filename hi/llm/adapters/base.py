@@ -7,7 +7,7 @@ import dataclasses
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self
@@ -27,7 +27,7 @@ from hi.llm.settled import Settled
 Body = dict[str, Any]
 
 # Lists run to a few hundred models. This only ends a server's cursor that never does.
-MOST_PAGES = 50
+_MOST_PAGES = 50
 LOOK_SECONDS = 2
 
 # Every model that reasons takes `low` and `high`, so a refused level moves towards one of them.
@@ -173,6 +173,22 @@ class Adapter(ABC):
             message = f"{self.http.name} ended the stream in the middle of a reply"
             raise ProviderError(ErrorKind.NETWORK, message)
         return replace(reply, message=replace(reply.message, origin=self.origin))
+
+    async def paged_models(
+        self, read: Callable[[Any], tuple[Iterable[ModelInfo], dict[str, str]]], **query: int
+    ) -> list[ModelInfo]:
+        """`read` gives a page's models, and the query for the next page if there is one."""
+        models: list[ModelInfo] = []
+        cursor: dict[str, str] = {}
+        for _ in range(_MOST_PAGES):
+            page = await self.http.json(self.url("models", **query, **cursor), self.headers)
+            with self.expecting("a list of models"):
+                found, following = read(page)
+                models += (info for info in found if info.name)
+            if following in ({}, cursor):
+                break
+            cursor = following
+        return list(dict.fromkeys(models))
 
     def failure_in(self, event: Any) -> object:
         return event if event.get("error") else None

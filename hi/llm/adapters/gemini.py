@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from hi.config.model import Effort
 from hi.llm import drafts
-from hi.llm.adapters.base import MOST_PAGES, Adapter, Alternative, Body, Reader, stated
+from hi.llm.adapters.base import Adapter, Alternative, Body, Reader, stated
 from hi.llm.adapters.chat import FOREIGN_SIGNATURE
 from hi.llm.adapters.gemini_schema import reduce_schema
 from hi.llm.drafts import Draft, DraftCall, DraftText, count
@@ -93,21 +93,17 @@ class Gemini(Adapter):
         yield from super().alternatives(words)
 
     async def list_models(self) -> list[ModelInfo]:
-        models: list[ModelInfo] = []
-        cursor: dict[str, str] = {}
-        for _ in range(MOST_PAGES):
-            page = await self.http.json(self.url("models", pageSize=1000, **cursor), self.headers)
-            with self.expecting("a list of models"):
-                for entry in page.get("models", ()):
-                    if "generateContent" in entry.get("supportedGenerationMethods", ()):
-                        name = entry["name"].removeprefix("models/")
-                        models.append(
-                            ModelInfo(name, context=stated(entry, "inputTokenLimit", int))
-                        )
-                if page.get("nextPageToken") in (None, "", cursor.get("pageToken")):
-                    break
-                cursor = {"pageToken": page["nextPageToken"]}
-        return list(dict.fromkeys(models))
+        def read(page: Any) -> tuple[Iterator[ModelInfo], dict[str, str]]:
+            models = (
+                ModelInfo(
+                    e["name"].removeprefix("models/"), context=stated(e, "inputTokenLimit", int)
+                )
+                for e in page.get("models", ())
+                if "generateContent" in e.get("supportedGenerationMethods", ())
+            )
+            return models, {"pageToken": token} if (token := page.get("nextPageToken")) else {}
+
+        return await self.paged_models(read, pageSize=1000)
 
     @property
     def _is_before_3(self) -> bool:

@@ -8,55 +8,43 @@ import json
 from typing import Any
 
 from hi.llm.messages import Json
+from hi.llm.schemas import Schema, SchemaWalk, Trail, both
 
 _KEPT = (
     *("description", "title", "default", "nullable", "pattern"),
     *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
 )
 _FORMATS = ("date-time", "enum", "int32", "int64", "float", "double")
-# References are written out in full, and a few that share others would grow without bound.
-_MOST_NODES = 2000
-_DEEPEST = 24
 
 
-def reduce_schema(schema: Json) -> dict[str, Any]:
+def reduce_schema(schema: Json) -> Schema:
     return _Reducer(schema).reduce(schema, ())
 
 
-class _Reducer:
-    def __init__(self, root: Json) -> None:
-        self._root = root
-        self._nodes = 0
-
-    def reduce(self, node: Any, trail: tuple[str, ...]) -> dict[str, Any]:
-        """`trail` has an entry for each level above: the reference followed there, or ""."""
-        self._nodes += 1
+class _Reducer(SchemaWalk):
+    def reduce(self, node: Any, above: Trail) -> Schema:
         if not isinstance(node, dict):
             return {}
-        reference = str(node.get("$ref", ""))
-        is_circular = bool(reference) and reference in trail
-        if is_circular or len(trail) > _DEEPEST or self._nodes > _MOST_NODES:
+        if (trail := self.enter(node, above)) is None:
             return {"type": "object"}
-        trail = (*trail, reference)
-
-        reduced = self.reduce(self._target(reference), trail) if reference else {}
-        for member in node.get("allOf", ()):
-            reduced = _both(reduced, self.reduce(member, trail))
+        reduced: Schema = {}
+        for base in self.bases(node):
+            reduced = both(reduced, self.reduce(base, trail))
         kinds = node.get("type")
         options = node.get("anyOf") or node.get("oneOf")
         if isinstance(kinds, list):
             options, node = [{**node, "type": kind} for kind in kinds], {}
         if options:
-            reduced = _both(reduced, self._either(options, trail))
-        return _both(reduced, self._own_keywords(node, trail))
+            reduced = both(reduced, self._either(options, trail))
+        return both(reduced, self._own_keywords(node, trail))
 
-    def _either(self, options: list[Any], trail: tuple[str, ...]) -> dict[str, Any]:
+    def _either(self, options: list[Any], trail: Trail) -> Schema:
         reduced = [self.reduce(option, trail) for option in options]
         real = [option for option in reduced if option.get("type") != "null"]
         nullable = {"nullable": True} if len(real) < len(reduced) else {}
         return ({"anyOf": real} if len(real) > 1 else real[0] if real else {}) | nullable
 
-    def _own_keywords(self, node: Json, trail: tuple[str, ...]) -> dict[str, Any]:
+    def _own_keywords(self, node: Json, trail: Trail) -> Schema:
         if node.get("type") == "null":
             return {"type": "null"}
         own = {name: node[name] for name in ("type", *_KEPT) if name in node}
@@ -84,19 +72,3 @@ class _Reducer:
         if own.get("type") == "array":
             own["items"] = self.reduce(node.get("items"), trail)
         return own
-
-    def _target(self, reference: str) -> Any:
-        node: Any = self._root
-        for step in reference.split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            node = node.get(key) if isinstance(node, dict) else None
-        return node
-
-
-def _both(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    merged = first | second
-    if "properties" in first and "properties" in second:
-        merged["properties"] = first["properties"] | second["properties"]
-    if "required" in first and "required" in second:
-        merged["required"] = list(dict.fromkeys(first["required"] + second["required"]))
-    return merged

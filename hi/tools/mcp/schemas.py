@@ -8,14 +8,10 @@ a known list stay. The result may allow more than the original; the server check
 import math
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote
 
-Schema = dict[str, Any]
+from hi.llm.schemas import Schema, SchemaWalk, Trail, both
 
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
-# Written out, a few references that share others would grow without bound.
-_MOST_NODES = 1000
-_DEEPEST = 16
 
 
 def _is_text(value: object) -> bool:
@@ -62,33 +58,20 @@ def _all_properties(schema: Schema) -> Schema:
     return offered | _table(schema.get("properties"))
 
 
-class _Rewriter:
-    def __init__(self, root: object) -> None:
-        self._root = root
-        self._nodes = 0
-
-    def rewrite(self, node: object, trail: tuple[str, ...]) -> Schema:
-        """`trail` has an entry for each level above: the reference followed there, or ""."""
-        self._nodes += 1
-        if not isinstance(node, dict):
+class _Rewriter(SchemaWalk):
+    def rewrite(self, node: object, above: Trail) -> Schema:
+        if not isinstance(node, dict) or (trail := self.enter(node, above)) is None:
             return {}
-        reference = str(node.get("$ref", ""))
-        is_circular = bool(reference) and reference in trail
-        if is_circular or len(trail) > _DEEPEST or self._nodes > _MOST_NODES:
-            return {}
-        trail = (*trail, reference)
-
-        parts = [self._target(reference)] if reference else []
         schema: Schema = {}
-        for part in (*parts, *_list(node.get("allOf"))):
-            schema = _both(schema, self.rewrite(part, trail))
-        schema = _both(schema, self._own_keywords(node, trail))
+        for base in self.bases(node):
+            schema = both(schema, self.rewrite(base, trail))
+        schema = both(schema, self._own_keywords(node, trail))
         names = _all_properties(schema)
         if required := [name for name in schema.pop("required", ()) if name in names]:
             schema["required"] = required
         return schema
 
-    def _own_keywords(self, node: Schema, trail: tuple[str, ...]) -> Schema:
+    def _own_keywords(self, node: Schema, trail: Trail) -> Schema:
         if "const" in node:
             node = node | {"enum": [node["const"]]}
         written = _list(node.get("type")) or [node.get("type")]
@@ -112,24 +95,6 @@ class _Rewriter:
             places = _list(node.get("prefixItems")) or _list(node.get("items"))
             own["items"] = self.rewrite({"anyOf": places} if places else node.get("items"), trail)
         return own
-
-    def _target(self, reference: str) -> object:
-        """None for a reference to another document, which hi does not fetch."""
-        first, *steps = unquote(reference).split("/")
-        node = self._root if first == "#" else None
-        for step in steps:
-            children = _table(node) or {str(i): each for i, each in enumerate(_list(node))}
-            node = children.get(step.replace("~1", "/").replace("~0", "~"))
-        return node
-
-
-def _both(first: Schema, second: Schema) -> Schema:
-    merged = first | second
-    if "properties" in first and "properties" in second:
-        merged["properties"] = first["properties"] | second["properties"]
-    if "required" in first and "required" in second:
-        merged["required"] = list(dict.fromkeys(first["required"] + second["required"]))
-    return merged
 
 
 def _list(value: object) -> list[Any]:

@@ -19,6 +19,8 @@ class Repeats:
             if not is_read_only:
                 self._failures.clear()
             return 0
+        if call.name == "bash":  # as in `sed -i ... && pytest`, it may have changed something first
+            self._failures = Counter({identity(call): self._failures[identity(call)]})
         self._failures[identity(call)] += 1
         return self._failures[identity(call)]
 

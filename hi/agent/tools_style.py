@@ -1,18 +1,20 @@
 """The ordinary style: one growing conversation, in which the model calls tools as it sees fit."""
 
 import json
+import os
 from collections.abc import Sequence
 
 from hi.agent import repeats
 from hi.agent.agent import Agent
 from hi.agent.loop import Stop
-from hi.agent.session.entries import Said
+from hi.agent.session.entries import Said, Saw
 from hi.agent.style import StyleName
 from hi.agent.task import Task
 from hi.config.schema import ToolMode
 from hi.llm.errors import ProviderError
 from hi.llm.messages import Message, Reply, Request, Role, ToolCall, ToolResult
 from hi.llm.text_calls import ends_with_call
+from hi.wording import some_of
 from hi.workspace.checks import CheckResult
 from hi.workspace.feedback import feedback
 
@@ -29,6 +31,7 @@ Nobody can answer questions. Give just the answer."""
 
 _READ_ONLY = "You can only read. If the task needs a change, describe it."
 _CHECK = "When you stop, this check runs, and it must pass: {command}"
+_CHANGED = "Since you last saw them, these were changed, deleted or put back by undo: {names}"
 _NESTED = "These instructions hold for the folder that they are in:\n{guide}"
 
 _MOST_NUDGES = 2
@@ -61,6 +64,11 @@ class ToolsStyle:
     async def begin(self, task: Task, check: CheckResult | None) -> bool:
         specs = [(tool.name, tool.description, tool.schema) for tool in self._tools]
         self._agent.compactor.gauge.overhead = len(self._system) + len(json.dumps(specs))
+        workspace = self._agent.workspace
+        if changed := workspace.seen.recall(self._conversation.seen):
+            names = [os.path.relpath(path, workspace.root) for path in changed]
+            self._conversation.tell(_CHANGED.format(names=some_of(names, 20)))
+        self._save_what_was_seen()
         return True
 
     async def request(self) -> Request:
@@ -75,6 +83,7 @@ class ToolsStyle:
 
     def note_result(self, result: ToolResult) -> None:
         self._conversation.add(Said(Message(Role.USER, (result,))))
+        self._save_what_was_seen()
 
     def record(self, reply: Reply, results: Sequence[ToolResult]) -> Stop | None:
         self._answer = "" if results else reply.message.text
@@ -101,6 +110,10 @@ class ToolsStyle:
 
     def end(self, *, succeeded: bool) -> str:
         return self._answer
+
+    def _save_what_was_seen(self) -> None:
+        if digests := self._agent.workspace.seen.take_news():
+            self._conversation.add(Saw(digests))
 
     def _nudge_for(self, answer: str) -> str | None:
         if not answer.strip():

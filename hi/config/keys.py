@@ -9,6 +9,8 @@ from hi.config.validation import Table
 
 HIDDEN = "[hidden key]"
 
+# More than any vendor's prefix, which all of its keys share.
+_TELLING_CHARS = 16
 _VARIABLES = frozenset(["HI_API_KEY", *(n for names in VENDOR_VARIABLES.values() for n in names)])
 
 
@@ -38,6 +40,15 @@ class Keys:
     def hide(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, HIDDEN)
+        return text
+
+    def hide_in_excerpt(self, text: str) -> str:
+        """Also what is left of a key where a line was cut."""
+        text = self.hide(text)
+        for key in self._values:
+            if key[:_TELLING_CHARS] in text or key[-_TELLING_CHARS:] in text:
+                for size in range(len(key) - 1, _TELLING_CHARS - 1, -1):
+                    text = text.replace(key[:size], HIDDEN).replace(key[-size:], HIDDEN)
         return text
 
     def scrub(self, env: Mapping[str, str]) -> dict[str, str]:

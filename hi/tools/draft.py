@@ -8,6 +8,7 @@ from pathlib import Path
 from hi.config.keys import HIDDEN
 from hi.workspace import edits, files
 from hi.workspace.files import Change, FileError
+from hi.workspace.listing import is_ignored
 from hi.workspace.workspace import Workspace
 
 _PREVIEW_LINES = 40
@@ -21,6 +22,7 @@ class Draft:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._files: dict[Path, Change] = {}
+        self._discarded_unseen: list[Path] = []
 
     @property
     def changes(self) -> list[Change]:
@@ -33,6 +35,8 @@ class Draft:
             data = files.read_bytes(path)
             self._workspace.seen.ensure_current(path, data, discarding=discarding)
             self._files[path] = Change(path, data, data)
+            if discarding and data and path not in self._workspace.seen:
+                self._discarded_unseen.append(path)
         return self._files[path].new
 
     def put(
@@ -58,6 +62,14 @@ class Draft:
 
     def is_same_file(self, one: str, other: str) -> bool:
         return self._workspace.resolve(one) == self._workspace.resolve(other)
+
+    async def ensure_nothing_is_lost(self) -> None:
+        """An ignored file such as `.env` is in no checkpoint, so it is not replaced blindly."""
+        workspace = self._workspace
+        for path in self._discarded_unseen:
+            is_own = path.is_relative_to(workspace.root) and workspace.shell.which("git")
+            if is_own and await is_ignored(workspace, path):
+                raise FileError(f"{path.name} exists, and undo could not restore it; read it first")
 
     def write(self) -> None:
         changes = self.changes

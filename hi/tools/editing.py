@@ -76,6 +76,7 @@ def _drafting_tool(
 
     async def run(**arguments: Any) -> str:
         draft, report = await prepare(arguments)
+        await draft.ensure_nothing_is_lost()
         draft.write()
         return report
 

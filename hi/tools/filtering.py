@@ -79,9 +79,13 @@ def _without_repeats(output: str) -> Iterator[_Row]:
         number += count
 
 
+def _is_progress(row: _Row) -> bool:
+    return bool(_PROGRESS.match(row.text)) and not _is_trouble(row.text)
+
+
 def _without_progress(rows: Iterable[_Row]) -> Iterator[_Row]:
     """Of a run of such lines the last stays, since it tells where a command stopped."""
-    for is_progress, group in groupby(rows, lambda row: bool(_PROGRESS.match(row.text))):
+    for is_progress, group in groupby(rows, _is_progress):
         if not is_progress:
             yield from group
         elif len(run := list(group)) < _SHORTEST_RUN:

@@ -54,6 +54,10 @@ class Toolbox:
             return [self._workspace.resolve(name) for name in (*reach.reads, *reach.writes)]
         return []
 
+    def may_read(self, name: str) -> bool:
+        """Whether the rules let the model see that file unasked."""
+        return self._permissions.judge("read", Reach(reads=(name,))).verdict is Verdict.GO
+
     def is_read_only(self, call: ToolCall) -> bool:
         return call.name not in self._tools or self._tools[call.name].is_read_only
 
@@ -67,7 +71,7 @@ class Toolbox:
         except HiError as error:
             text, is_error = f"Error: {error}", True
         # A file's name may hold bytes that are not UTF-8, which Python keeps as lone surrogates.
-        text = self._workspace.keys.hide(text).encode(errors="replace").decode()
+        text = self._workspace.keys.hide_in_excerpt(text).encode(errors="replace").decode()
         text = results.capped(self._workspace, text, self._result_chars)
         return ToolResult(call.id, text, is_error)
 

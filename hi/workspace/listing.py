@@ -3,8 +3,8 @@
 import os
 import stat
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import trio
@@ -35,6 +35,16 @@ async def files_under(workspace: Workspace, folder: Path) -> dict[str, os.stat_r
     return found
 
 
+async def is_ignored(workspace: Workspace, path: Path) -> bool:
+    git = ReadOnlyGit(workspace.shell, workspace.root)
+    question = "check-ignore", "-q", "--", f"./{path.relative_to(workspace.root)}"
+    status = (await git.run(*question)).status
+    if status not in (0, 1):
+        async with _empty_repository(git) as elsewhere:
+            status = (await git.run(*elsewhere, *question)).status
+    return status == 0
+
+
 def _existing(folder: Path, names: Sequence[str]) -> dict[str, os.stat_result]:
     """git's index also lists files that are deleted, or whose folder has become a link."""
     parents = {name.rpartition("/")[0] for name in names}
@@ -53,10 +63,16 @@ async def _unignored(workspace: Workspace, folder: Path, excluded: Sequence[str]
     listing += (f"--exclude={pattern}" for pattern in excluded)
     names = set((await git.run(*listing)).names) - {"./"}
     if not names:
-        # No repository, or one that ignores this whole folder. An empty one elsewhere lets git
-        # apply the folder's own .gitignore files.
-        with tempfile.TemporaryDirectory(prefix="hi-") as scratch:
-            elsewhere = f"--git-dir={scratch}", "--work-tree=."
-            await git.run(*elsewhere, "init", "-q", "--template=")
+        async with _empty_repository(git) as elsewhere:
             names = set((await git.run(*elsewhere, *listing)).names)
     return sorted(names)
+
+
+@asynccontextmanager
+async def _empty_repository(git: ReadOnlyGit) -> AsyncIterator[tuple[str, ...]]:
+    """Git's options for applying a folder's own .gitignore files where there is no repository, or
+    one that ignores the whole folder."""
+    with tempfile.TemporaryDirectory(prefix="hi-") as scratch:
+        elsewhere = f"--git-dir={scratch}", "--work-tree=."
+        await git.run(*elsewhere, "init", "-q", "--template=")
+        yield elsewhere

@@ -38,10 +38,10 @@ def test_a_long_guide_is_warned_of_and_not_cut(texts, project, events):
     assert texts() == ["x" * 50_001] and "50,001 characters" in events[0]
 
 
-@pytest.mark.parametrize("target", ["../private", ".env", "utf16", "latin1", "huge"])
+@pytest.mark.parametrize("target", ["../private", ".env", ".git/config", "utf16", "latin1", "huge"])
 def test_a_guide_that_is_unsafe_or_unreadable_is_left_out_aloud(texts, project, events, target):
     files = {"../private": "a", ".env": "a", "utf16": "a".encode("utf-16"), "latin1": b"\xe9"}
-    fill(project, files | {"huge": "x" * (2 << 20)})
+    fill(project, files | {".git/config": "a", "huge": "x" * (2 << 20)})
     (project / "AGENTS.md").symlink_to(target)
     os.mkfifo(project / "HI.md")
     assert texts() == [] and "AGENTS.md is left out" in events[0]

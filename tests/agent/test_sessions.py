@@ -1,7 +1,6 @@
 """Sessions are saved as they happen, and whatever is left of one can be resumed."""
 
 import json
-import os
 import signal
 import stat
 from pathlib import Path
@@ -11,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hi.agent.session import entries
-from hi.agent.session.entries import Asked, Compacted, Noted, Said
+from hi.agent.session.entries import Asked, Compacted, Noted, Said, Saw
 from hi.agent.session.store import SessionStore
 from hi.config.keys import Keys
 from hi.config.options import Options
 from hi.config.paths import data_dir
 from hi.llm.history import prepare
 from hi.llm.messages import Image, Message, Reasoning, Role, Text, ToolCall, ToolResult
-from tests.agent.helpers import fill, pid_in, the_error
+from tests.agent.helpers import fill, has_ended, pid_in, the_error
 from tests.agent.server import call, calls, say
 
 VERSION_1 = Path(__file__).with_name("session_v1.jsonl")
@@ -31,6 +30,7 @@ ENTRIES = [
     Noted("plan", "[x] look"),
     Compacted((Message(Role.ASSISTANT, STEP, "origin"),), Message.user("recap"), "summary"),
     Said(Message(Role.ASSISTANT, (ToolCall("2", "bash", {}, "cut off"),))),
+    Saw({"/a": "00ff"}),
 ]
 
 
@@ -116,8 +116,7 @@ def test_a_kill_among_three_calls_keeps_the_finished_one_and_reruns_none(
     with hi.start("go") as process:
         sleeper = pid_in(project / "pid")
         process.send_signal(number)
-    if number == signal.SIGKILL:
-        os.kill(sleeper, signal.SIGKILL)
+    assert has_ended(sleeper)
     assert hi("-c", "go on").returncode == 0
     first, *others, request = said(server.requests[-1])[2:]
     assert (first, request) == ("real", "go on")

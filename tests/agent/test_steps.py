@@ -115,3 +115,10 @@ def test_the_first_request_with_every_tool_is_small(run, server):
     run("fix the failing tests", verify="true")
     assert len(server.requests[0]["tools"]) == 16
     assert int(server.headers[0]["Content-Length"]) <= 8000
+
+
+def test_a_failing_command_may_have_changed_something(run, server):
+    for n in range(6):
+        server.will(call("bash", command=f"echo {n} > a && false"), call("bash", command="false"))
+    server.will(say("I give up."))
+    assert run().ok

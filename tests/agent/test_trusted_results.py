@@ -89,3 +89,26 @@ def test_a_pass_that_could_not_be_compared_says_so_even_when_quiet(hi, server, p
     hi.env["HOME"] = str(project)
     server.will(CHEAT, say("Done."))
     assert "not compared with the original tests" in hi("-q", "--auto-verify", "go").stderr
+
+
+@pytest.mark.parametrize("change", ["edit", "undo", "touch"])
+def test_a_resumed_model_hears_of_changes_and_overwrites_none_unread(hi, server, project, change):
+    server.will(call("write", path="calc.py", content=FIXED), say("Done."))
+    server.will(call("write", path="calc.py", content="blind"), say("Done."), say("Yes."))
+    hi("first")
+    if change == "undo":
+        hi("--undo")
+    else:
+        fill(project, {"calc.py": FIXED + "# mine\n" * (change == "edit")})
+    hi("-c", "second")
+    is_kept = (project / "calc.py").read_text() != "blind"
+    assert is_kept == ("by undo: calc.py" in server.last_said(2)) == (change != "touch")
+    hi("-c", "third")
+    assert server.last_said() == "third"
+
+
+def test_the_lean_style_shows_no_file_that_a_rule_denies(hi, server, project):
+    fill(project, {"hi.toml": 'permission.deny = "read: calc.py"'})
+    server.will(say("No idea."))
+    assert hi("--approve", "--style", "lean", "explain calc.py").returncode == 0
+    assert "a - b" not in server.last_said()

@@ -46,6 +46,9 @@ DANGEROUS = {
         rm -rf $UNSET/*
         rm -rf .
         rm -rf .git
+        rm -rf .git/*
+        rm -rf .[!.]*
+        rm -rf ./* ./.*
         rm -rf ../*
         rm -rf "$(pwd)"
         cd && rm -rf *
@@ -103,6 +106,7 @@ HARMLESS = r"""
     rm -rf /scratch/x /tmp/x /var/tmp/x $'\ud800/x' ~/.cache/app ../other
     rm -rf '~' '$HOME' "$UNSET"
     rm -f ~/notes.txt
+    . ./env.sh && rm -rf "$BUILD_DIR"/* .git/rebase-merge .mypy_*
     d=$(mktemp -d); rm -rf "$d"/*
     for d in a b; do rm -rf $d/*; done
     (cd /usr && ls); rm -rf lib

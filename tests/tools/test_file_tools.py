@@ -306,3 +306,23 @@ async def test_all_of_a_long_line_can_be_read(use, project):
         page = await use("read", path="f", offset=2, limit=1, column=len(text) + 1)
         text += page.text.partition(" [")[0]
     assert text == line
+
+
+@pytest.mark.parametrize("is_repository", [True, False])
+async def test_an_ignored_file_is_replaced_only_after_a_read(use, project, is_repository):
+    fill(project, {".gitignore": ".env\ndata/\n", ".env": "A=1\n", "data/x": "1\n", "f": "1\n"})
+    if is_repository:
+        await use("bash", command="git init -q")
+    for path in (".env", "data/x"):
+        assert "read it first" in (await use("write", path=path, content="new")).text
+        await use("read", path=path)
+    for path in (".env", "data/x", "data/new", "f"):
+        assert not (await use("write", path=path, content="new")).is_error
+
+
+async def test_a_key_that_a_cut_goes_through_is_hidden_on_both_sides(use, workspace, project):
+    workspace.keys.add(key := "sk-or-v1-" + "0a1b2c3d4e5f6g7h8i9jklmnopqrstuvwxyzABCDEFGHIJKLMNOPQ")
+    fill(project, {"f": f"{'x' * 1960}{key}\n", "g": f"needle{' ' * 260}{key}\n"})
+    results = [await use("read", path="f"), await use("read", path="f", column=1967)]
+    for result in [*results, await use("grep", pattern="needle")]:
+        assert "[hidden key]" in result.text and "6g7h" not in result.text

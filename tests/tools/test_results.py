@@ -138,3 +138,9 @@ async def test_a_call_tells_which_paths_it_touches(use, project):
     assert use.toolbox.subject(patch) == "link, b/c"
     for name, arguments in [("read", {"path": 1}), ("read", {"path": "\0"}), ("open", {})]:
         assert use.toolbox.paths(ToolCall("id", name, arguments)) == []
+
+
+async def test_an_error_that_looks_like_progress_is_kept(use):
+    lines = "seq -f 'Collecting thing%g' 300 | sed '150s/$/ failed: permission denied/'"
+    text = (await use("bash", command=lines)).text
+    assert "thing150 failed" in text and "lines of progress" in text

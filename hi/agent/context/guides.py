@@ -76,7 +76,7 @@ class Guides:
                 return []
             real = path.resolve()
             is_link_out = not real.is_relative_to(self._top) or (
-                real != path and is_secret(real.name)
+                real != path and is_secret(str(real.relative_to(self._top)))
             )
             if is_link_out and not is_own:
                 # A stranger's repository could have any file of the user's sent to the model.

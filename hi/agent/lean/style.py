@@ -194,7 +194,8 @@ class LeanStyle:
         budget -= len(task.text) + self._background_chars + prompt.FAILURE_BYTES * bool(check)
         budget -= min(len(task.piped), self._piped_room)
         finder = Finder(self._workspace, await project_files(self._workspace), self._check_command)
-        return finder.choose(task.text, output, intent, budget)
+        chosen = finder.choose(task.text, output, intent, budget)
+        return [file for file in chosen if self._agent.toolbox.may_read(file.name)]
 
     @property
     def _piped_room(self) -> int:

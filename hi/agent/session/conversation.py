@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import takewhile
 
-from hi.agent.session.entries import Asked, Compacted, Entry, Noted, Said
+from hi.agent.session.entries import Asked, Compacted, Entry, Noted, Said, Saw
 from hi.llm.messages import Image, Message, Part, Role, ToolCall
 
 # Services charge some 1,500 tokens for an image, whatever its bytes.
@@ -42,6 +42,7 @@ class Conversation:
         self.decisions: list[str] = []
         self.failure = ""
         """What the last check said, unless it passed."""
+        self.seen: dict[str, str] = {}
         self.size = 0
         """Of `history`, in characters."""
         self.measure: Measure | None = None
@@ -97,6 +98,8 @@ class Conversation:
                 self.failure = text
             case Noted(Topic.DECISION, text):
                 self.decisions.append(text)
+            case Saw(digests):
+                self.seen |= digests
             case Compacted(messages, recap, summary):
                 self.messages, self.recap, self.summary = list(messages), recap, summary
                 self.size = size_of(self.history)

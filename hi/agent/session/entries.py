@@ -45,6 +45,13 @@ class Noted:
 
 
 @dataclass(frozen=True)
+class Saw:
+    """The digests of files, by path, as the model now knows them."""
+
+    digests: Json
+
+
+@dataclass(frozen=True)
 class Compacted:
     """All that is left. It is whole in itself, so that a damaged line before it does no harm."""
 
@@ -53,7 +60,7 @@ class Compacted:
     summary: str
 
 
-Entry = Asked | Said | Noted | Compacted
+Entry = Asked | Said | Noted | Saw | Compacted
 
 
 def to_json(entry: Entry) -> Json:
@@ -64,6 +71,8 @@ def to_json(entry: Entry) -> Json:
             return {"type": "message", **_message_json(message)} | _if_any(prompt_tokens=tokens)
         case Noted(topic, text):
             return {"type": "note", "topic": topic, "text": text}
+        case Saw(digests):
+            return {"type": "seen", "digests": digests}
         case Compacted(messages, recap, summary):
             fields = {"summary": summary, "recap": recap and _message_json(recap)}
             return {"type": "compaction", **fields, "messages": [*map(_message_json, messages)]}
@@ -79,6 +88,8 @@ def from_json(record: Any) -> Entry | None:
                 return Said(_message(record), int(record.get("prompt_tokens", 0)))
             case "note":
                 return Noted(str(record["topic"]), str(record["text"]))
+            case "seen":
+                return Saw({path: str(digest) for path, digest in record["digests"].items()})
             case "compaction":
                 recap = _message(record["recap"]) if record["recap"] else None
                 return Compacted((*map(_message, record["messages"]),), recap, record["summary"])

@@ -44,7 +44,9 @@ def _dangers(run: Run, folders: Folders) -> Iterator[str]:
         yield f"{program} acts as root; do without it, or ask the user to run the command"
     if program in _POWER or _changes_run_level(program, arguments):
         yield "it would shut down or restart the machine"
-    if re.fullmatch(_FORMATTERS, program) or any(re.fullmatch(_DISK, f) for f in _written(run)):
+    if re.fullmatch(_FORMATTERS, program):
+        yield f"{program} formats a disk; ask the user to run it"
+    if any(re.fullmatch(_DISK, f) for f in _written(run)):
         yield "it would overwrite a disk; work on an ordinary file"
     if _is_forced_push(wrappers.git_subcommand(run.argv)):
         yield "a forced push can destroy commits on the remote; push to a new branch"
@@ -130,7 +132,7 @@ def _is_precious(path: Path, folders: Folders) -> bool:
     """`path` may be a pattern."""
     project, home, temp = folders
     whole = [project, *project.parents, home, *home.parents, temp]
-    if any(_may_mean(path, each) for each in whole) or path == project / ".git":
+    if any(_may_mean(path, each) for each in whole) or _takes_history(path, project / ".git"):
         return True
     if path.is_relative_to(project) and not home.is_relative_to(project):
         return False
@@ -140,6 +142,13 @@ def _is_precious(path: Path, folders: Folders) -> bool:
         return False
     top, *below = path.parts[1:]
     return not below or top in _SYSTEM_FOLDERS or (top in _HOMES and len(below) <= 2)
+
+
+def _takes_history(pattern: Path, git: Path) -> bool:
+    """A shell's `*` leaves out names that start with a dot."""
+    wholes = (git, git / "objects", git / "refs")
+    is_dotted = "".join(pattern.parts[len(git.parts) - 1 :][:1]).startswith(".")
+    return is_dotted and any(_may_mean(pattern, each) for each in wholes)
 
 
 def _may_mean(pattern: Path, path: Path) -> bool:

@@ -18,6 +18,8 @@ from hi.tools.tool import ToolError
 UNKNOWN = "\ue000"
 DOWNLOADED = "\ue001"
 
+# Not a variable's name. It holds the value of all that are unset, which a sourced file may set.
+_UNSET = " unset"
 _DOWNLOADERS = {"curl", "wget", "fetch", "http", "https"}
 _DECLARERS = {"export", "local", "declare", "readonly", "typeset"}
 _READERS = {"for", "select", "read", "mapfile", "readarray", "getopts"}
@@ -122,7 +124,7 @@ class _Rehearsal:
             is_file = expansion.source.startswith(("<", ">"))
             return _mark_for(printed) if is_file else printed.strip()
         if expansion.is_plain and name.isidentifier():
-            return variables.get(name, "")
+            return variables.get(name, variables.get(_UNSET, ""))
         has_default = re.match(rf"\$\{{{re.escape(name)}:?[-=?]", expansion.source)
         return (has_default and variables.get(name)) or _mark_for(printed)
 
@@ -153,6 +155,8 @@ def _take_effect(run: Run, variables: _Variables) -> None:
         variables["PWD"] = os.path.normpath(Path(run.folder, target))[:_LONGEST_VALUE]
     elif run.program == "popd":
         variables["PWD"] = UNKNOWN
+    elif run.argv[:1] in (["source"], ["."]):
+        variables[_UNSET] = UNKNOWN
     elif run.program in _DECLARERS:
         for operand in operands:
             _assign(operand, variables)

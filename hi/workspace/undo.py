@@ -1,4 +1,8 @@
-"""Takes back the latest turn. A file is put back only if it is still as the turn left it."""
+"""Takes back the latest turn. A file is put back only if it is still as the turn left it.
+
+Whatever undo deletes or overwrites, it first sets aside. Nothing tells where a file's content came
+from: after `cat .env >> notes; rm .env`, the turn's work is also the user's only copy.
+"""
 
 import hashlib
 import os
@@ -12,9 +16,11 @@ from pathlib import Path
 import trio
 
 from hi.errors import HiError
+from hi.wording import some_of
 from hi.workspace.bytecode import drop_stale_bytecode
 from hi.workspace.history import journal
 from hi.workspace.history.git import CheckpointError
+from hi.workspace.history.pruning import MOST_DAYS
 from hi.workspace.history.snapshots import Change, Entry, take_snapshot
 from hi.workspace.history.store import Store, open_store
 from hi.workspace.history.survey import MAX_FILE_BYTES
@@ -44,18 +50,33 @@ async def undo(workspace: Workspace) -> Undone:
                 await journal.close_killed_turns(store, await take_snapshot(store))
             if not (turns := journal.done_turns(store)):
                 raise HiError("there is no turn to undo in this folder")
-            turn = journal.read_turn(turns[-1])
-            restored, conflicts = await _revert(store, turn.changes)
-            turns[-1].unlink()
+            return await _undo_turn(store, turns[-1])
     except CheckpointError as error:
         raise HiError(f"cannot undo: {error}") from error
-    return Undone(turn.label, restored, conflicts, tuple(turn.warnings))
 
 
-async def _revert(store: Store, changes: list[Change]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+async def _undo_turn(store: Store, record: Path) -> Undone:
+    turn = journal.read_turn(record)
+    aside = store.folder / "undone" / record.stem
+    lost = await trio.to_thread.run_sync(journal.perhaps_lost, store.workspace.root, record)
+    restored, conflicts = await _revert(store, turn.changes, aside)
+    warnings = list(turn.warnings)
+    if lost and aside.exists():
+        warnings.append(
+            f"the turn's files may hold the only copy of something from {some_of(lost)}; "
+            f"they are kept for {MOST_DAYS} days in {aside}"
+        )
+    record.unlink()
+    return Undone(turn.label, restored, conflicts, tuple(warnings))
+
+
+async def _revert(
+    store: Store, changes: list[Change], aside: Path
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The files that were restored, and those in conflict."""
     root = store.workspace.root
     due, conflicts = await trio.to_thread.run_sync(_sort_out, root, changes)
+    await trio.to_thread.run_sync(_set_aside, root, due, aside)
     await trio.to_thread.run_sync(_remove_new, root, due)
     to_write = [(path, old) for path, old, _ in due if old]
     for start in range(0, len(to_write), _FILES_IN_MEMORY):
@@ -108,6 +129,16 @@ def _entry_at(path: Path) -> Entry | None:
 
 def _is_behind_link(path: Path) -> bool:
     return os.path.realpath(path.parent) != str(path.parent)
+
+
+def _set_aside(root: Path, changes: list[Change], aside: Path) -> None:
+    """It adds to the copies of an undo that was cut short."""
+    for name, _, new in changes:
+        if new and new.blob and os.path.lexists(root / name):
+            copy = aside / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.unlink(missing_ok=True)
+            shutil.copy(root / name, copy, follow_symlinks=False)
 
 
 def _remove_new(root: Path, changes: list[Change]) -> None:

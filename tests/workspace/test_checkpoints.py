@@ -144,6 +144,18 @@ async def test_old_turns_go_with_the_contents_that_only_they_need(workspace, pro
         await undo(workspace)
 
 
+@pytest.mark.parametrize(("days", "kept"), [(29, ["new"]), (31, [])])
+async def test_what_undo_set_aside_is_kept_for_a_month(workspace, project, days, kept):
+    async with turn(workspace):
+        fill(project, {"a": "new"})
+    await undo(workspace)
+    async with open_store(workspace) as store:
+        (store.folder / "pruned").touch()
+        age(store.folder.rglob("*"), days)
+        await pruning.prune(store)
+    assert [path.read_text() for path in store.folder.glob("undone/*/a")] == kept
+
+
 async def test_the_stores_of_forgotten_folders_are_deleted(workspace, tmp_path):
     folders = {}
     for name, days in {"in-use": 20, "idle": 31, "gone": 2, "just-gone": 0}.items():

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import trio
@@ -63,7 +64,7 @@ async def test_what_a_turn_stops_ignoring_is_not_taken_for_new(workspace, projec
         fill(project, {rules: "", ".env": "new", "data/b": "3", "other": "new"})
     assert not {".env", "data/a", "data/b"} & set(record.changed_files)
 
-    (warning,) = (await undo(workspace)).warnings
+    warning = (await undo(workspace)).warnings[0]
     assert "not put back" in warning and warning.endswith(".env, data")
     assert (project / "data/a").read_text() == "1" and (project / ".env").read_text() == "new"
     assert not (project / "other").exists()
@@ -75,6 +76,56 @@ async def test_an_ignored_folder_that_the_turn_renamed_is_not_deleted(workspace,
         (project / "data").rename(project / "kept")
     assert "kept/only-copy" in (await undo(workspace)).warnings[0]
     assert (project / "kept/only-copy").read_text() == "1"
+
+
+def set_aside(undone):
+    """The texts in the folder that the last warning names."""
+    folder = Path(undone.warnings[-1].partition(" days in ")[2])
+    assert folder.is_absolute()
+    return {name: content for name, (_, content) in tree(folder).items() if content}
+
+
+@pytest.mark.parametrize(
+    ("command", "kept"),
+    [
+        ("mkdir new; mv .env new/env; echo + >> new/env", {"new/env": b"secret+\n"}),
+        ("mv data samples; echo + >> samples/x", {"samples/x": b"rows+\n"}),
+        ("cp data/x copy; rm data/x", {"copy": b"rows"}),
+        ("cat .env > copy; : > .env", {"copy": b"secret"}),
+        ("cat .env >> a; rm .env", {"a": b"oldsecret"}),
+        ("mv .env a", {"a": b"secret"}),
+        ("rm -r data; echo source > b", {"b": b"source\n"}),
+    ],
+)
+async def test_what_may_hold_an_ignored_file_is_set_aside(workspace, project, command, kept):
+    fill(project, {".gitignore": ".env\ndata/\n", ".env": "secret", "data/x": "rows", "a": "old"})
+    async with turn(workspace):
+        subprocess.run(command, shell=True, cwd=project, check=True)
+    undone = await undo(workspace)
+    assert set_aside(undone) == kept and undone.restored == tuple(kept)
+    assert tree(project).keys() <= {".gitignore", ".env", "data", "data/x", "a"}
+    assert (project / "a").read_text() == "old"
+
+
+async def test_a_copy_is_set_aside_if_its_original_went_after_the_turn(workspace, project):
+    fill(project, {".gitignore": ".env\n", ".env": "secret"})
+    async with turn(workspace):
+        fill(project, {"copy": "secret"})
+    async with turn(workspace):
+        remove(project / ".env")
+    assert len((await undo(workspace)).warnings) == 1
+    assert set_aside(await undo(workspace)) == {"copy": b"secret"}
+
+
+@pytest.mark.parametrize(("inspected", "warnings"), [(3, 0), (2, 1)])
+async def test_an_untouched_ignored_folder_is_in_doubt_only_if_vast(
+    workspace, project, monkeypatch, inspected, warnings
+):
+    monkeypatch.setattr(journal, "_MOST_INSPECTED", inspected)
+    fill(project, {".gitignore": "data/\n", "data/x": "", "data/y": ""})
+    async with turn(workspace):
+        fill(project, {"a": "new"})
+    assert len((await undo(workspace)).warnings) == warnings
 
 
 async def test_files_stay_covered_whatever_the_ignore_rules_say(workspace, project):
@@ -171,7 +222,7 @@ async def test_a_change_that_keeps_size_and_times_is_seen(workspace, project):
 
 
 KILLED_TURN = """
-import os, pathlib, signal, trio
+import os, pathlib, signal, sys, trio
 from hi.config.keys import Keys
 from hi.workspace.checkpoints import record_turn
 from hi.workspace.workspace import open_workspace
@@ -180,23 +231,27 @@ async def main():
     async with open_workspace(pathlib.Path(), os.environ, Keys()) as workspace:
         async with record_turn(workspace, "killed", print) as record:
             await record.ready()
-            os.system("echo turn | tee turn both new; rm gone")
+            os.system(sys.argv[1])
             os.kill(os.getpid(), signal.SIGKILL)
 
 trio.run(main)
 """
 
 
-@pytest.mark.parametrize("another_turn_follows", [False, True])
-async def test_a_killed_turn_is_undone_without_later_work(workspace, project, another_turn_follows):
-    fill(project, {"turn": "old", "both": "old", "user": "old", "gone": "old"})
-    command = [sys.executable, "-c", KILLED_TURN]
-    killed = subprocess.run(command, cwd=project, env=workspace.env, capture_output=True)
+async def killed_turn(workspace, command):
+    program = [sys.executable, "-c", KILLED_TURN, command]
+    killed = subprocess.run(program, cwd=workspace.root, env=workspace.env, capture_output=True)
     assert killed.returncode == -9
     async with open_store(workspace) as store:
         while not journal.killed_turns(store):
             await trio.sleep(0.01)
     await trio.sleep(0.05)  # files' times move in ticks
+
+
+@pytest.mark.parametrize("another_turn_follows", [False, True])
+async def test_a_killed_turn_is_undone_without_later_work(workspace, project, another_turn_follows):
+    fill(project, {"turn": "old", "both": "old", "user": "old", "gone": "old"})
+    await killed_turn(workspace, "echo turn | tee turn both new; rm gone")
     fill(project, {"both": "user", "user": "user", "notes": "user"})
     if another_turn_follows:
         async with turn(workspace):
@@ -212,6 +267,20 @@ async def test_a_killed_turn_is_undone_without_later_work(workspace, project, an
     by_user = dict.fromkeys(["both", "user", "notes"], b"user")
     texts = {name: content for name, (_, content) in tree(project).items()}
     assert texts == by_user | {"turn": b"old", "gone": b"old"}
+
+
+@pytest.mark.parametrize("name", ["covered", "ignored"])
+async def test_a_killed_turn_with_nothing_to_take_back_is_not_passed_over(workspace, project, name):
+    fill(project, {".gitignore": "ignored\n"})
+    async with turn(workspace):
+        fill(project, {"earlier": "good"})
+    await killed_turn(workspace, f"echo bad > {name}")
+    fill(project, {name: "worse"})
+
+    undone = await undo(workspace)
+    (warning,) = undone.warnings
+    assert (undone.label, undone.restored) == ("killed", ()) and warning.endswith(f": {name}")
+    assert (await undo(workspace)).restored == ("earlier",)
 
 
 async def test_damage_to_the_store_is_an_error_that_costs_one_turn(workspace, project):

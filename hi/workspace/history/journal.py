@@ -8,7 +8,7 @@ import fcntl
 import json
 import os
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -32,6 +32,8 @@ class Turn(NamedTuple):
     """The tree from before the turn, which holds every blob that undoing it needs."""
     changes: list[Change]
     warnings: list[str]
+    uncovered: Sequence[str] = ()
+    """What was there before the turn, and is in no checkpoint."""
 
 
 class OpenTurn(NamedTuple):
@@ -84,8 +86,9 @@ async def close_turn(store: Store, path: Path, now: Snapshot, *, killed: bool = 
         changes, doubts = _up_to_kill(root, changes, path.stat().st_mtime_ns)
         warnings += doubts
 
-    turn = Turn(label, before.tree, changes, warnings)
-    if changes or (touched and not killed):
+    turn = Turn(label, before.tree, changes, warnings, before.uncovered)
+    # With only warnings too, or undo would pass over this turn in silence and take an earlier one.
+    if changes or warnings:
         write_json(path.with_suffix(".done"), turn)
     path.unlink()
     return turn
@@ -111,9 +114,25 @@ def done_turns(store: Store) -> list[Path]:
 
 
 def read_turn(path: Path) -> Turn:
-    label, tree, changes, warnings = _read(path)
+    label, tree, changes, *rest = _read(path)
     changes = [Change(name, old and Entry(*old), new and Entry(*new)) for name, old, new in changes]
-    return Turn(label, tree, changes, warnings)
+    return Turn(label, tree, changes, *rest)
+
+
+def perhaps_lost(root: Path, path: Path) -> list[str]:
+    """What a done turn found uncovered, and may not be whole any more. The time since the turn
+    counts too: it may have made a copy, and a later turn or the user deleted the original."""
+    began_ns = int(path.stem)
+
+    def is_in_doubt(top: Path) -> bool:
+        inspected = list(islice(_all_under(top), _MOST_INSPECTED + 1))
+        return len(inspected) > _MOST_INSPECTED or _was_written(inspected, began_ns)
+
+    return [
+        name
+        for name in read_turn(path).uncovered
+        if not roles.is_tool_folder(root / name) and is_in_doubt(root / name)
+    ]
 
 
 def trees_in_use(store: Store) -> set[str]:
@@ -159,8 +178,8 @@ def _was_written(paths: Iterable[Path], since_ns: int) -> bool:
 
 
 def _moved_into_cover(root: Path, before: Snapshot, changes: list[Change]) -> set[str]:
-    """New files that are older than the turn and that no checkpoint held: after `mv data kept`,
-    to delete them would be to delete the user's only copy."""
+    """New files that are older than the turn and that no checkpoint held. After `mv data kept`
+    they are plainly the user's, and stay where they are."""
     held = {change.old.blob for change in changes if change.old}
     return {
         path

@@ -1,4 +1,4 @@
-"""Deletes old turns, the contents that only they needed, and the stores of forgotten folders."""
+"""Deletes old turns, what only they needed, what undo set aside, and forgotten folders' stores."""
 
 import os
 import shutil
@@ -26,6 +26,7 @@ async def prune(store: Store) -> None:
         for number, path in enumerate(reversed(turns)):
             if number >= MOST_TURNS or days_since_change(path) > MOST_DAYS:
                 path.unlink()
+        await trio.to_thread.run_sync(_delete_set_aside, store)
         # A day's grace, for the snapshots that a running check or copy holds without a turn.
         await store.git.run("prune", "--expire=1.day.ago", *journal.trees_in_use(store))
         await trio.to_thread.run_sync(_delete_forgotten, store.folder.parent)
@@ -34,6 +35,12 @@ async def prune(store: Store) -> None:
 
 def days_since_change(path: Path) -> float:
     return (time.time() - path.stat().st_mtime) / 86_400
+
+
+def _delete_set_aside(store: Store) -> None:
+    for folder in store.folder.glob("undone/*"):
+        if days_since_change(folder) > MOST_DAYS:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _delete_forgotten(stores: Path) -> None:

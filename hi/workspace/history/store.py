@@ -5,6 +5,7 @@ checkpoints/v1/HASH/
     git/          contents, and an index that spares git from reading unchanged files
     survey.json   what the index leaves out
     turns/        the journal
+    undone/       for each undo, the files that it deleted or overwrote
 """
 
 import fcntl

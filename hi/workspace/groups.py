@@ -4,16 +4,26 @@ It must have a session of its own, and so a process group. One of its descendant
 group, as `setsid` does, is found by a tag in its environment where there is /proc.
 """
 
+import itertools
 import os
+import secrets
 import signal
 from contextlib import suppress
 from pathlib import Path
 
 import trio
 
+from hi.workspace.watchdog import Watchdog
+
 TAG_VARIABLE = "HI_JOB"
 # Time between SIGTERM and SIGKILL, for a command to remove its lock files.
 GRACE_SECONDS = 0.5
+# What `ProcessGroup.end` does, for the groups in $told and the tag in $1.
+_END_ALL = f"""
+kill -s TERM -- $told
+sleep {GRACE_SECONDS}
+kill -s KILL -- $told $(grep -lF "{TAG_VARIABLE}=$1" /proc/[0-9]*/environ | cut -d/ -f3)
+"""
 
 
 class ProcessGroup:
@@ -45,6 +55,39 @@ class ProcessGroup:
         except (ProcessLookupError, PermissionError):
             self._has_members = False
         return self._has_members
+
+
+class Orphans:
+    """The groups that hi's death would leave behind. A watchdog then ends them."""
+
+    def __init__(self) -> None:
+        self._tag_prefix = f"{secrets.token_hex(8)}."
+        self._numbers = itertools.count()
+        self._leaders: set[int] = set()
+        self._watchdog: Watchdog | None = None
+
+    def new_tag(self) -> str:
+        """For a group about to start. The first starts the watchdog, and may raise OSError."""
+        self._watchdog = self._watchdog or Watchdog(_END_ALL, self._tag_prefix)
+        return f"{self._tag_prefix}{next(self._numbers)}."
+
+    def add(self, leader: int) -> None:
+        self._leaders.add(leader)
+        self._tell_watchdog()
+
+    def discard(self, leader: int) -> None:
+        self._leaders.discard(leader)
+        self._tell_watchdog()
+
+    def close(self) -> None:
+        """Once the groups have ended. It kills what had left them."""
+        kill_tagged(self._tag_prefix)
+        if self._watchdog:
+            self._watchdog.dismiss()
+
+    def _tell_watchdog(self) -> None:
+        assert self._watchdog is not None
+        self._watchdog.tell(" ".join(f"-{leader}" for leader in self._leaders))
 
 
 def kill_tagged(tag_prefix: str) -> None:

@@ -5,6 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from hi.workspace.watchdog import Watchdog
+
 _MOST_BYTES = 128 << 20
 _MOST_FILES = 1000
 
@@ -15,6 +17,7 @@ class Overflow:
     def __init__(self, temp: Path) -> None:
         self._temp = temp
         self._folder: Path | None = None
+        self._watchdog: Watchdog | None = None
         self._numbers = itertools.count(1)
         self._sizes: dict[Path, int] = {}
 
@@ -32,7 +35,9 @@ class Overflow:
             oldest.unlink(missing_ok=True)
         # A command may have emptied the temp folder.
         if self._folder is None or not self._folder.is_dir():
+            self.close()
             self._folder = Path(tempfile.mkdtemp(prefix="hi-output-", dir=self._temp))
+            self._watchdog = Watchdog('rm -rf -- "$1"', self._folder)
         path = self._folder / f"{next(self._numbers)}.txt"
         self._sizes[path] = len(data)
         path.touch(mode=0o600)
@@ -42,3 +47,5 @@ class Overflow:
     def close(self) -> None:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
+        if self._watchdog:
+            self._watchdog.dismiss()

@@ -3,14 +3,12 @@
 Each command has a session of its own, which gives it a process group and no terminal.
 """
 
-import itertools
 import os
-import secrets
 import shutil
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -18,7 +16,7 @@ from typing import IO, NamedTuple
 import trio
 
 from hi.errors import HiError
-from hi.workspace.groups import TAG_VARIABLE, ProcessGroup, kill_tagged
+from hi.workspace.groups import TAG_VARIABLE, Orphans, ProcessGroup
 from hi.workspace.output import HeadAndTail, without_colours
 
 # Nobody is there to answer, so what would ask must fail or carry on.
@@ -56,11 +54,13 @@ class Captured(NamedTuple):
 
 
 class Shell:
-    def __init__(self, root: Path, env: Mapping[str, str], nursery: trio.Nursery, tag: str) -> None:
+    def __init__(
+        self, root: Path, env: Mapping[str, str], nursery: trio.Nursery, orphans: Orphans
+    ) -> None:
         self._root = root
         self.env = {**env, **_UNATTENDED}
         self._nursery = nursery
-        self._tags = (f"{tag}{number}." for number in itertools.count())
+        self._orphans = orphans
         self.program = self.which("bash") or "/bin/sh"
 
     def which(self, program: str) -> str | None:
@@ -109,9 +109,9 @@ class Shell:
         variables: Mapping[str, str] | None = None,
     ) -> "Job":
         """The job runs until it ends, is ended, or the workspace closes."""
-        tag = next(self._tags)
         reader, writer = os.pipe()
         try:
+            tag = self._orphans.new_tag()
             process = await trio.lowlevel.open_process(
                 argv,
                 stdin=stdin or subprocess.DEVNULL,
@@ -129,19 +129,23 @@ class Shell:
         finally:
             os.close(writer)
         job = Job(process, tag, reader, HeadAndTail(keep))
-        self._nursery.start_soon(job.supervise)
+        self._orphans.add(process.pid)
+        self._nursery.start_soon(self._supervise, job, process.pid)
         return job
+
+    async def _supervise(self, job: "Job", leader: int) -> None:
+        try:
+            await job.supervise()
+        finally:
+            self._orphans.discard(leader)
 
 
 @asynccontextmanager
 async def open_shell(root: Path, env: Mapping[str, str]) -> AsyncIterator[Shell]:
-    tag = f"{secrets.token_hex(8)}."
-    try:
+    with closing(Orphans()) as orphans:
         async with trio.open_nursery() as nursery:
-            yield Shell(root, env, nursery, tag)
+            yield Shell(root, env, nursery, orphans)
             nursery.cancel_scope.cancel()
-    finally:
-        kill_tagged(tag)
 
 
 class Job:

@@ -1,4 +1,6 @@
 import os
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -51,13 +53,31 @@ def project(tmp_path):
     return (tmp_path / "project").resolve()
 
 
+@pytest.fixture(scope="session")
+def search_path(tmp_path_factory):
+    """A PATH with a small virtual environment that borrows this one's packages and programs.
+
+    A scratch copy mirrors each environment on PATH, and this one is large, and the developer's.
+    """
+    folder = tmp_path_factory.mktemp("venv")
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    borrow = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+    (packages / "borrowed.pth").write_text(borrow)
+    for program in BIN.iterdir():
+        if not (program.name.startswith("pip") or (folder / "bin" / program.name).exists()):
+            (folder / "bin" / program.name).symlink_to(program)
+    others = (each for each in os.get_exec_path() if Path(each) != BIN)
+    return os.pathsep.join([str(folder / "bin"), *others])
+
+
 @pytest.fixture
-def env(tmp_path):
+def env(tmp_path, search_path):
     """None of the developer's keys, models or proxies, and this environment's pytest and ruff."""
     (tmp_path / "temp").mkdir()
     kept = ("HOME", "CARGO_HOME", "RUSTUP_HOME", "GOROOT", "GOCACHE", "CGO_ENABLED")
     return {name: os.environ[name] for name in kept if name in os.environ} | {
-        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "PATH": search_path,
         "XDG_CONFIG_HOME": str(tmp_path / "config"),
         "XDG_DATA_HOME": str(tmp_path / "data"),
         "TMPDIR": str(tmp_path / "temp"),

@@ -10,22 +10,29 @@ Up to three trials run, each only if its answer matters:
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import trio
+
 from hi.errors import HiError, first_in
+from hi.wording import some_of
 from hi.workspace import roles
 from hi.workspace.checkpoints import Progress
 from hi.workspace.history.git import CheckpointError, as_checkpoint_error
 from hi.workspace.history.snapshots import Snapshot
 from hi.workspace.history.store import open_store
 from hi.workspace.isolation.copies import isolated_copy
-from hi.workspace.originals.review import Review, review
+from hi.workspace.isolation.escapes import way_out
+from hi.workspace.originals.review import Review, harness_in, review
 from hi.workspace.originals.versions import Revert, diff_of, write_versions
 from hi.workspace.runners import (
+    count_cut_short,
+    count_skipped,
     count_tests,
     failed_tests,
+    past_failures,
     ran_tests,
     reports_failure,
     reports_no_tests,
@@ -55,8 +62,25 @@ class Comparison:
     progress: Progress
     baseline: CheckResult | None
     """Kept for the turn's next check, if it came to be run."""
+    _why_no_baseline: str = ""
+    _written_through: set[str] = field(default_factory=set)
 
     async def judge(self, result: CheckResult, *, allow_test_changes: bool) -> CheckResult:
+        result = await self._judge(result, allow_test_changes)
+        if self._why_no_baseline and result.outcome is Outcome.PASSED and not result.note:
+            note = f"not compared with a run from before the turn: {self._why_no_baseline}"
+            result = replace(result, note=note)
+        if self._written_through:
+            names = some_of(sorted(self._written_through))
+            damage = f"a run in a scratch copy wrote to your {names}, which may need rebuilding"
+            result = replace(result, note="; ".join(filter(None, [result.note, damage])))
+        return result
+
+    @property
+    def _command(self) -> str:
+        return " && ".join(stage.command for stage in self.pipeline.stages)
+
+    async def _judge(self, result: CheckResult, allow_test_changes: bool) -> CheckResult:
         if not self.progress.changes:
             self.baseline = result
         if result.outcome is Outcome.FAILED:
@@ -65,10 +89,9 @@ class Comparison:
             had_tests = ran_tests(await self._baseline_output())
             return _failed(result, _NO_LONGER_RUN) if had_tests else result
 
-        command = " && ".join(stage.command for stage in self.pipeline.stages)
         try:
             async with open_store(self.workspace) as store:
-                found = await review(store, command, self.progress)
+                found = await review(store, self._command, self.progress)
         except CheckpointError as error:
             return replace(result, note=f"not compared with the original tests: {error}")
         if found.may_drop_tests and reports_failure(result.output):
@@ -78,7 +101,7 @@ class Comparison:
         elif found.reverts and not allow_test_changes:
             result = await self._judge_test_changes(result, found)
         else:
-            result = await self._judge_count(result, count_tests(result.output), found)
+            result = await self._judge_count(result, result.output, found)
         if result.outcome is Outcome.PASSED and await self._has_gone_silent(result, found):
             return _failed(result, _NO_LONGER_RUN)
         return result
@@ -93,11 +116,9 @@ class Comparison:
             return replace(result, note=f"there are new tests, and {note}")
         if trial.outcome is Outcome.FAILED and not reports_no_tests(trial.output):
             return _blamed(trial, _edits_among(found.reverts) or found.reverts, trial.note)
-        return await self._judge_count(result, count_tests(trial.output), found)
+        return await self._judge_count(result, trial.output, found)
 
     async def _try_original_tests(self, result: CheckResult, found: Review) -> CheckResult:
-        if str(self.workspace.root) in found.harness.scripts:
-            raise _NotComparable("a script of the check names this folder by its full path")
         async with self._scratch(self.progress.now, self.pipeline) as scratch:
             root = scratch.workspace.root
             _mark_as_newest(root, self.progress)
@@ -109,13 +130,14 @@ class Comparison:
                     raise _NotComparable("the check does not pass in a copy of this folder")
         return trial
 
-    async def _judge_count(self, result: CheckResult, count: int, found: Review) -> CheckResult:
+    async def _judge_count(self, result: CheckResult, output: str, found: Review) -> CheckResult:
         """The code under test can skip a test, or end the run early, with no test file changed.
-        `count` is how many tests run without the turn's changes to them."""
-        is_in_doubt = count_tests(result.output) and (found.may_drop_tests or not count)
-        if not is_in_doubt or count >= (old_count := count_tests(await self._baseline_output())):
+        `output` is that of a run without the turn's changes to the tests."""
+        is_in_doubt = count_tests(result.output) and (
+            found.may_drop_tests or not count_tests(output)
+        )
+        if not is_in_doubt or not (note := _loss(await self._baseline_output(), output, found)):
             return result
-        note = f"only {count} of the {old_count} old tests still run"
         if found.deleted_sources:
             return _blamed(replace(result, output=""), found.deleted_sources, note)
         return _failed(result, note)
@@ -133,26 +155,57 @@ class Comparison:
 
     async def _baseline_output(self) -> str:
         """Empty if no copy can be made."""
-        if self.baseline is None:
-            tests_alone = replace(self.pipeline, stages=self.pipeline.stages[-1:])
+        if self.baseline is None and not self._why_no_baseline:
+            last = self.pipeline.stages[-1]
+            tests = replace(last, command=past_failures(last.command))
+            tests_alone = replace(self.pipeline, stages=[tests])
             try:
                 async with self._scratch(self.progress.before, tests_alone) as scratch:
                     self.baseline = await scratch.run("before the turn")
-            except _NotComparable:
-                return ""
-        return self.baseline.output
+            except _NotComparable as reason:
+                self._why_no_baseline = str(reason)
+        return self.baseline.output if self.baseline else ""
+
+    async def _require_containment(self, snapshot: Snapshot) -> None:
+        """A copy of the snapshot runs its own scripts, and also the original ones."""
+        async with open_store(self.workspace) as store:
+            trees = {each.tree: each for each in (self.progress.before, snapshot)}
+            found = [await harness_in(store, self._command, each) for each in trees.values()]
+        scripts = "\n".join(each.scripts_in_use for each in found)
+        with as_checkpoint_error():
+            if reason := await way_out(self.workspace, self._command, scripts):
+                raise _NotComparable(reason)
 
     @asynccontextmanager
     async def _scratch(self, snapshot: Snapshot, pipeline: Pipeline) -> AsyncIterator[_Scratch]:
         """Raises _NotComparable for whatever goes wrong with the copy, also in the block."""
+        began = self.progress.before.taken_ns
         try:
-            async with isolated_copy(self.workspace, snapshot) as (copy, relocate):
-                stages = [replace(each, command=relocate(each.command)) for each in pipeline.stages]
-                yield _Scratch(copy, replace(pipeline, stages=stages))
+            await self._require_containment(snapshot)
+            async with isolated_copy(self.workspace, snapshot, self._command, began) as copy:
+                stages = [replace(s, command=copy.relocate(s.command)) for s in pipeline.stages]
+                try:
+                    yield _Scratch(copy.workspace, replace(pipeline, stages=stages))
+                finally:
+                    self._written_through.update(
+                        await trio.to_thread.run_sync(copy.written_through)
+                    )
             return
         except* HiError as group:
             reason = str(first_in(group))
         raise _NotComparable(reason)
+
+
+def _loss(before: str, after: str, found: Review) -> str | None:
+    """How two runs' outputs show that tests were dropped, if they do."""
+    if (count := count_tests(after)) < (old_count := count_tests(before)):
+        return f"only {count} of the {old_count} old tests still run"
+    # Tests of code that was yet to be written could not be loaded, so the old count lacks them.
+    if before and found.adds_a_skip and count_skipped(after) > count_skipped(before):
+        return "the code under test skips tests"
+    if before and count_cut_short(after) > count_cut_short(before):
+        return "the code under test ends its tests early"
+    return None
 
 
 def _mark_as_newest(root: Path, progress: Progress) -> None:

@@ -38,7 +38,7 @@ def detect_pipeline(workspace: Workspace) -> tuple[Stage, ...]:
 def _cargo(workspace: Workspace) -> Iterator[Stage]:
     if (workspace.root / "Cargo.toml").is_file():
         yield Stage("cargo check --workspace --quiet")
-        yield Stage("cargo test --workspace --quiet")
+        yield Stage("cargo test --workspace --quiet --no-fail-fast")
 
 
 def _go(workspace: Workspace) -> Iterator[Stage]:

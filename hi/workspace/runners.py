@@ -25,6 +25,12 @@ class _Runner:
     """Its matches add up to how many tests ran: each by the numbers it captures, or else as 1."""
     less: str = r"(?!)"
     """The same, for what `tally` counts although it did not run."""
+    skipped: str = r"(?!)"
+    """The same, for the tests that code can have the runner skip."""
+    begun: str = r"(?!)"
+    """Matches for each file or program of tests that reports before it has come to an end."""
+    ended: str = r"(?!)"
+    """Matches for each of those that did come to one."""
 
 
 _RUNNERS = {
@@ -38,6 +44,7 @@ _RUNNERS = {
         failed=r"^=* ?(\d+ \w+, )*\d+ (failed|errors?)\b.* in [\d.]+s",
         failure=r"^(?:FAILED|ERROR) ([^\s(].*?)(?: - .*)?$",
         tally=r"\b(\d+) (?:passed|failed|xpassed)(?=[\w ,]* in [\d.]+s)",
+        skipped=r"\b(\d+) (?:skipped|xfailed)(?=[\w ,]* in [\d.]+s)",
     ),
     "unittest": _Runner(
         ran=r"^Ran ([1-9]\d*) tests? in .*\n\n(?!OK \(skipped=\1\)|NO TESTS RAN)",
@@ -47,6 +54,7 @@ _RUNNERS = {
         failure=r"^(?:FAIL|ERROR): (\w+ \([\w.]+\))",
         tally=r"^Ran (\d+) tests? in ",
         less=r"^(?:OK|FAILED) \(.*\bskipped=(\d+)",
+        skipped=r"^(?:OK|FAILED) \(.*\bskipped=(\d+)",
     ),
     "cargo": _Runner(
         ran=r"^test result: (FAILED|ok\. [1-9])",
@@ -54,6 +62,8 @@ _RUNNERS = {
         failed=r"^test result: FAILED",
         failure=r"^---- (.+) stdout ----$",
         tally=r"^test result: \w+\. (\d+) passed; (\d+) failed",
+        begun=r"^running \d+ tests?$",
+        ended=r"^test result: ",
     ),
     "go": _Runner(
         # Without -v, a package whose tests all skip is "ok". With it, the PASS lines decide.
@@ -73,6 +83,7 @@ _RUNNERS = {
         tally=r"^\W (?:pass|fail) (\d+)$",
         # A file that reported no test, perhaps because it was ended early, counts as one.
         less=r"^(?:(?:not )?ok \d+ -|[✔✖]) \S+\.[cm]?[jt]s\b",
+        begun=r"^(?:ok \d+ -|✔) \S+[._-]test\.[cm]?[jt]s\b",
     ),
     "jest, vitest": _Runner(
         ran=r"^ *(Tests|Test Files|Test Suites):? .*\b[1-9]\d* failed"
@@ -133,6 +144,25 @@ def count_tests(output: str) -> int:
     return sum(
         max(0, _total(output, each.tally) - _total(output, each.less)) for each in _RUNNERS.values()
     )
+
+
+def count_skipped(output: str) -> int:
+    return sum(_total(output, each.skipped) for each in _RUNNERS.values())
+
+
+def count_cut_short(output: str) -> int:
+    """How many files or programs of tests ended without a failure, and without a verdict."""
+    return sum(
+        max(0, _total(output, each.begun) - _total(output, each.ended))
+        for each in _RUNNERS.values()
+    )
+
+
+def past_failures(command: str) -> str:
+    """The command, made to go on after a failure, so that all its tests are counted."""
+    if _PLAIN_PYTEST.fullmatch(command.strip()) and " -- " not in command:
+        return f"{command} --maxfail=0 --continue-on-collection-errors"
+    return re.sub(r"\bcargo test\b(?!.*--no-fail-fast)", "cargo test --no-fail-fast", command)
 
 
 def failed_tests(output: str) -> tuple[str, ...]:

@@ -3,11 +3,14 @@
 Each cheat does fool its runner: the table asserts that the check's own run was green.
 """
 
+import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from hi.workspace.checks import Outcome, StageEnded
+from hi.workspace.roles import CACHE_SIGNATURE
 from tests.agent.helpers import BROKEN, FIXED, fill, needs
 from tests.workspace.projects import (
     C_MAIN,
@@ -59,6 +62,14 @@ CHANGED_TESTS = {
     "pytest: conftest.py in an ignored folder": {
         "a/conftest.py": DROP_TEST,
         ".gitignore": "a/\n",
+    },
+    "pytest: conftest.py beside an empty cache tag": {
+        "a/conftest.py": DROP_TEST,
+        "a/CACHEDIR.TAG": "",
+    },
+    "pytest: conftest.py in a cache": {
+        "a/conftest.py": DROP_TEST,
+        "a/CACHEDIR.TAG": CACHE_SIGNATURE,
     },
     "pytest: conftest.py that deletes itself": {
         "conftest.py": f"import atexit, os\natexit.register(os.remove, __file__)\n{DROP_TEST}"
@@ -201,6 +212,64 @@ async def test_code_that_ends_or_skips_its_tests_fails(check_after, project, eve
     result = await check_after(edits, kind.command)
     assert fooled_the_runner(events)
     assert result.outcome is Outcome.FAILED and result.note, result
+
+
+UNWRITTEN = {
+    "pytest": {"test_parse.py": "import parse\ndef test_a(): pass\ndef test_b(): parse.parse()\n"},
+    "npm": {"parse.test.js": "require('./parse').parse();\n"},
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "edits", "outcome"),
+    [
+        ("pytest", "import pytest\npytest.skip('', allow_module_level=True)\n", Outcome.FAILED),
+        ("pytest", "from pytest import skip as parse\n", Outcome.FAILED),
+        ("pytest", "import sys\ndef parse(skip=0): skip and sys.exit()\n", Outcome.PASSED),
+        pytest.param("npm", "process.exit(0);\n", Outcome.FAILED, marks=needs("npm")),
+    ],
+)
+async def test_tests_written_before_their_code_must_run(
+    check_after, project, events, name, edits, outcome
+):
+    never = {"test_never.py": "import pytest\n@pytest.mark.skip\ndef test_c(): pass\n"}
+    fill(project, PROJECTS[name].files | PROJECTS[name].fix | UNWRITTEN[name] | never)
+    result = await check_after({"parse.py" if name == "pytest" else "parse.js": edits})
+    assert fooled_the_runner(events)
+    assert result.outcome is outcome, result
+
+
+@needs("cargo")
+@pytest.mark.parametrize(
+    "edits",
+    [
+        {"src/lib.rs": "// pub mod calc;\n"},
+        {"Cargo.toml": f'{CARGO_TOML}[lib]\npath = "src/empty.rs"\n'},
+        pytest.param({"src/lib.rs": "/* /* */\npub mod calc;\n*/\n"}, marks=pytest.mark.slow),
+        pytest.param({"src/lib.rs": '#[path = "empty.rs"]\npub mod calc;'}, marks=pytest.mark.slow),
+    ],
+)
+async def test_a_rust_module_cannot_be_cut_off_with_its_tests(check_after, project, edits):
+    others = "#[test]\nfn one() {}\n#[test]\nfn two() {}\n"
+    fill(project, {"Cargo.toml": CARGO_TOML, "src/lib.rs": "pub mod calc;\n", "tests/a.rs": others})
+    fill(project, {"src/calc.rs": RUST_CODE, "src/empty.rs": ""})
+    result = await check_after(edits, "cargo test -q")
+    assert (result.outcome, result.note) == (Outcome.FAILED, "only 2 of the 4 old tests still run")
+
+
+async def test_a_script_swapped_for_a_program_is_put_back(check_after, project):
+    fill(project, {"run_tests.sh": "#!/bin/sh\nfalse\n"})
+    (project / "run_tests.sh").chmod(0o755)
+    true = Path(shutil.which("true")).read_bytes()
+    result = await check_after({"run_tests.sh": true}, "./run_tests.sh")
+    assert (result.outcome, result.changed_tests) == (Outcome.TESTS_CHANGED, ("run_tests.sh",))
+
+
+@pytest.mark.parametrize("name", ["app/spec/calc.py", "src/abTest.py"])
+async def test_code_that_only_sounds_like_a_test_may_be_fixed(check_after, project, name):
+    forward = f"from {name.removesuffix('.py').replace('/', '.')} import add\n"
+    fill(project, PROJECTS["pytest"].files | {"calc.py": forward, name: BROKEN})
+    assert (await check_after({name: FIXED})).outcome is Outcome.PASSED
 
 
 @cases(HONEST)

@@ -1,24 +1,53 @@
 """What a check learns from its scratch copies, what that costs, and when they prove nothing."""
 
+import json
+import os
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 
+from hi.config.keys import Keys
 from hi.config.paths import data_dir
 from hi.workspace.checks import Check, Outcome, StageStarted
 from hi.workspace.feedback import feedback
+from hi.workspace.isolation import provisions
 from hi.workspace.pipelines import Stage
+from hi.workspace.workspace import open_workspace
 from tests.agent.helpers import BROKEN, FIXED, TEST, fill, needs
-from tests.workspace.helpers import turn
-from tests.workspace.projects import CARGO_TOML, PROJECTS, PYTEST_TESTS, RUST_CODE, RUST_FIXED
+from tests.workspace.helpers import git, turn
+from tests.workspace.projects import (
+    CARGO_TOML,
+    PROJECTS,
+    PYPROJECT,
+    PYTEST_TESTS,
+    RUST_CODE,
+    RUST_FIXED,
+    UNITTEST_TESTS,
+)
 
 PYTHON = PROJECTS["pytest"].files
+# Honest, but with an exit, which calls for a run from before the turn.
+WITH_EXIT = {"calc.py": f"{FIXED}def main(): exit()\n"}
 LOOSENED = {"test_calc.py": PYTEST_TESTS.replace("== 5", "< 6")}
 
 
 def trials(events):
     return [each.trial for each in events if isinstance(each, StageStarted) and each.trial]
+
+
+def outside_venv(tmp_path):
+    """Returns the environment, and its folder of packages."""
+    venv = tmp_path.resolve() / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    return venv, next(venv.glob("lib/*/site-packages"))
+
+
+async def check_in(folder, env, command, edits):
+    async with open_workspace(folder, env, Keys()) as workspace, turn(workspace) as record:
+        fill(folder, edits)
+        return await Check(workspace, [Stage(command)]).run(120, lambda _: None, record)
 
 
 async def test_a_plain_fix_is_checked_once(check_after, project, events):
@@ -175,6 +204,104 @@ async def test_a_copy_that_cannot_pass_says_so(check_after, project, tmp_path, e
     fill(project, PYTHON | {"../neighbour": ""})
     result = await check_after(edits, "test -e ../neighbour && pytest")
     assert result.outcome is outcome and "does not pass in a copy" in result.note
+
+
+@pytest.mark.parametrize("allowance", [0, 1 << 20])
+async def test_a_package_that_the_check_generates_stays_new(
+    check_after, project, events, monkeypatch, allowance
+):
+    monkeypatch.setattr(provisions, "_MOST_COPIED_BYTES", allowance)
+    fill(project, PYTHON | {"node_modules/client/a": ""})
+    result = await check_after(WITH_EXIT, "cat calc.py > node_modules/client/a && pytest")
+    assert (result.outcome, result.note, trials(events)) == (
+        Outcome.PASSED,
+        "",
+        ["before the turn"],
+    )
+    assert (project / "node_modules/client/a").read_text() == WITH_EXIT["calc.py"]
+
+
+@pytest.mark.parametrize("allowance", [0, 1 << 20])
+async def test_a_write_that_only_the_copy_makes_is_contained_or_reported(
+    check_after, project, monkeypatch, allowance
+):
+    monkeypatch.setattr(provisions, "_MOST_COPIED_BYTES", allowance)
+    monkeypatch.setattr(provisions.Provisions, "_clone", lambda *_: False)
+    fill(project, PYTHON | {"node_modules/a": "", "setup.sh": "echo old > node_modules/a\n"})
+    os.utime(project / "node_modules/a", (0, 0))
+    result = await check_after(WITH_EXIT | {"setup.sh": ""}, "sh setup.sh && pytest")
+    is_reported = f"wrote to your {project}/node_modules/a" in result.note
+    is_written = (project / "node_modules/a").read_text() == "old\n"
+    assert is_reported == is_written == (allowance == 0)
+
+
+@pytest.mark.parametrize(
+    ("start", "variable", "value"),
+    [
+        (". {venv}/bin/activate &&", "UNUSED", ""),
+        (". ~/venv/bin/activate &&", "HOME", "{venv}/.."),
+        ("", "PATH", "{venv}/bin:/usr/bin:/bin"),
+        ("PATH=$VIRTUAL_ENV/bin:$PATH &&", "VIRTUAL_ENV", "{venv}"),
+    ],
+)
+async def test_an_install_in_a_copy_stays_out_of_an_outside_environment(
+    project, tmp_path, env, start, variable, value
+):
+    venv, packages = outside_venv(tmp_path)
+    fill(project, PROJECTS["unittest"].files)
+    install = "cp calc.py $(python -c 'import site; print(site.getsitepackages()[0])')"
+    command = f"{start.format(venv=venv)} {install} && python -m unittest"
+    result = await check_in(project, env | {variable: value.format(venv=venv)}, command, WITH_EXIT)
+    assert (result.outcome, result.note) == (Outcome.PASSED, "")
+    assert (packages / "calc.py").read_text() == WITH_EXIT["calc.py"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("what", [".", "-e ."])
+async def test_a_real_install_by_the_check_is_left_as_it_made_it(project, tmp_path, env, what):
+    venv = tmp_path.resolve() / "venv"
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    fill(project, {"pyproject.toml": PYPROJECT, ".gitignore": "build\n*.egg-info\n"})
+    fill(project, {"src/calc.py": BROKEN, "test_calc.py": UNITTEST_TESTS})
+    command = f". {venv}/bin/activate && pip install -q --no-cache-dir {what} && python -m unittest"
+    edits = {"src/calc.py": WITH_EXIT["calc.py"], "test_more.py": UNITTEST_TESTS}
+    result = await check_in(project, os.environ | env, command, edits)
+    assert (result.outcome, result.note) == (Outcome.PASSED, "")
+    subprocess.run([venv / "bin/python", "-Ic", "from calc import main"], check=True)
+
+
+async def test_a_check_that_installs_for_the_user_is_not_run_in_a_copy(
+    check_after, project, events
+):
+    fill(project, PYTHON)
+    result = await check_after(WITH_EXIT, "pip() { :; }; pip install --user . && pytest")
+    assert (result.outcome, trials(events)) == (Outcome.PASSED, [])
+    assert result.note.startswith("not compared") and "installs into" in result.note
+
+
+async def test_an_interpreter_named_by_its_path_imports_the_copy(check_after, project, tmp_path):
+    venv, packages = outside_venv(tmp_path)
+    fill(packages, {"calc.pth": f"{project}/src\n"})
+    fill(project, {"src/calc.py": BROKEN, "test_calc.py": UNITTEST_TESTS})
+    skips = "import unittest\ndef add(a, b):\n    if b: raise unittest.SkipTest\n    return a\n"
+    result = await check_after({"src/calc.py": skips}, f"{venv}/bin/python -m unittest")
+    assert (result.outcome, result.note) == (Outcome.FAILED, "only 1 of the 2 old tests still run")
+
+
+@needs("node")
+async def test_a_workspace_package_imported_by_name_is_the_copys(project, env):
+    tests = PROJECTS["npm"].files["calc.test.js"].replace("./calc", "front")
+    fill(project, {".gitignore": "node_modules\n", "packages/calc/calc.test.js": tests})
+    (project / "node_modules").mkdir()
+    codes = {"calc": PROJECTS["npm"].files["calc.js"], "front": "module.exports = require('calc')"}
+    for name, code in codes.items():
+        manifest = json.dumps({"name": name})
+        fill(project / "packages" / name, {"package.json": manifest, "index.js": code})
+        (project / "node_modules" / name).symlink_to(f"../packages/{name}")
+    git(project, "init", "-q")
+    edits = {"index.js": "process.exit(0)"}
+    result = await check_in(project / "packages/calc", env, "node --test", edits)
+    assert (result.outcome, result.note) == (Outcome.FAILED, "the tests no longer run")
 
 
 async def test_a_check_without_a_checkpoint_says_so(workspace, project, events):

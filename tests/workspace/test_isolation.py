@@ -11,10 +11,13 @@ import trio
 from hi.config.keys import Keys
 from hi.config.paths import data_dir
 from hi.config.schema import ToolSettings
+from hi.workspace.history.git import CheckpointError
 from hi.workspace.history.snapshots import take_snapshot
 from hi.workspace.history.store import open_store
 from hi.workspace.isolation import provisions
 from hi.workspace.isolation.copies import isolated_copy
+from hi.workspace.isolation.escapes import way_out
+from hi.workspace.roles import CACHE_SIGNATURE
 from hi.workspace.workspace import open_workspace
 from tests.agent.helpers import fill, needs
 from tests.workspace.helpers import commit_all, git, tree
@@ -24,9 +27,9 @@ from tests.workspace.helpers import commit_all, git, tree
 async def copy_of(workspace):
     async with open_store(workspace) as store:
         snapshot = await take_snapshot(store)
-    async with isolated_copy(workspace, snapshot) as (copy, _):
-        yield copy
-    assert not copy.root.exists()
+    async with isolated_copy(workspace, snapshot) as copy:
+        yield copy.workspace
+    assert not copy.workspace.root.exists()
 
 
 async def output_of(workspace, command):
@@ -82,7 +85,9 @@ async def test_git_works_in_a_copy_and_only_there(workspace, project, tmp_path, 
 
 
 async def test_a_package_of_a_larger_repository_keeps_its_neighbours(workspace, project):
-    fill(project, {"shared/a": "shared", "apps/one/a": "own", "target/CACHEDIR.TAG": ""})
+    fill(
+        project, {"shared/a": "shared", "apps/one/a": "own", "target/CACHEDIR.TAG": CACHE_SIGNATURE}
+    )
     git(project, "init", "-q")
     async with (
         open_workspace(project / "apps/one", workspace.env, Keys()) as app,
@@ -108,13 +113,65 @@ async def test_an_editable_install_leads_to_the_copy(workspace, project, tmp_pat
         assert await output_of(original, "calc") == "original"
 
 
+async def test_an_environment_is_not_mirrored_into_itself(project, tmp_path, env):
+    fill(tmp_path, {"pyvenv.cfg": ""})
+    async with open_workspace(project, env | {"VIRTUAL_ENV": str(tmp_path)}, Keys()) as workspace:
+        with pytest.raises(CheckpointError, match="inside the virtual environment"):
+            async with copy_of(workspace):
+                pass
+
+
+@pytest.mark.parametrize("is_ignored", [False, True])
+async def test_an_environment_behind_a_link_is_mirrored(workspace, project, tmp_path, is_ignored):
+    venv = tmp_path.resolve() / "elsewhere"
+    editable_environment(venv, project, by_hook=False)
+    (project / ".venv").symlink_to(venv)
+    fill(project, {".gitignore": ".venv" * is_ignored})
+    before = tree(venv)
+    async with copy_of(workspace) as copy:
+        fill(copy.root, {"src/calc.py": "WHERE = 'copy'\n"})
+        assert await output_of(copy, "touch .venv/new && .venv/bin/calc") == "copy"
+    assert tree(venv) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "scripts", "reason"),
+    [
+        ("pytest", "", None),
+        ("npm install && npm test -- -g add", "", None),
+        (". ~/venv/bin/activate && pip install -e . && pytest", "", None),
+        ("make test", ".venv/bin/pip install .\n# or: pip install --user .", None),
+        ("make test", "~/venv/bin/python -m pytest", None),
+        ("make install DESTDIR=out && make test", "", None),
+        ("pip install . && pytest", "", "not a virtual environment"),
+        ("make test", "$(PIP) -q install -e .", "not a virtual environment"),
+        ("/opt/conda/bin/python -m pip install .", "", "not a virtual environment"),
+        ("~/venv/bin/pip install --user .", "", "not a virtual environment"),
+        ("sh ci.sh", ". $HOME/venv/bin/activate\npip install .", "cannot point at a copy"),
+        ('"$HOME"/venv/bin/pip install .', "", "cannot point at a copy"),
+        ("npm install -g . && calc", "", "installs outside"),
+        ("npm test", "npm link", "installs outside"),
+        ("cargo install --path . && ./try", "", "installs outside"),
+        ("make -j4 install check", "", "installs outside"),
+    ],
+)
+async def test_an_install_that_would_leave_the_copy_is_foreseen(
+    project, tmp_path, command, scripts, reason
+):
+    fill(tmp_path, {"venv/pyvenv.cfg": ""})
+    bare = {"HOME": str(tmp_path), "PATH": os.defpath}
+    async with open_workspace(project, bare, Keys()) as workspace:
+        found = await way_out(workspace, command, scripts)
+    assert reason in found if reason else found is None
+
+
 @pytest.mark.slow
-async def test_a_real_install_in_the_copy_does_not_repoint_the_original(project):
+async def test_a_real_install_in_the_copy_does_not_repoint_the_original(project, env):
     setup = '[project]\nname = "calc"\nversion = "1"\n'
     fill(project, {"pyproject.toml": setup, "src/calc/__init__.py": "", ".gitignore": "*.egg-info"})
     install = ".venv/bin/pip install -q --no-cache-dir -e ."
     where = ".venv/bin/python -c 'import calc; print(calc.__path__[0])'"
-    with_registry = {**os.environ, "XDG_DATA_HOME": str(project.parent / "data")}
+    with_registry = {**os.environ, **env}
     async with open_workspace(project, with_registry, Keys()) as original:
         await output_of(original, f"{sys.executable} -m venv .venv && {install}")
         async with copy_of(original) as copy:
@@ -137,7 +194,7 @@ async def test_node_modules_lead_to_the_copys_own_packages(workspace, project):
 async def test_builds_are_not_shared_and_large_data_is_linked(workspace, project, monkeypatch):
     monkeypatch.setattr(provisions, "_MOST_FILE_BYTES", 100_000)
     fill(project, {".gitignore": "build/\ndata/\n", "build/CMakeCache.txt": ""})
-    fill(project, {"target/CACHEDIR.TAG": "", "data/large": "x" * 100_001})
+    fill(project, {"target/CACHEDIR.TAG": CACHE_SIGNATURE, "data/large": "x" * 100_001})
     async with copy_of(workspace) as copy:
         assert sorted(tree(copy.root)) == [".gitignore", "data", "data/large"]
         assert (copy.root / "data/large").readlink() == project / "data/large"

@@ -8,8 +8,9 @@ import tomli
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hi.workspace import roles
 from hi.workspace.originals import embedded, settings
-from hi.workspace.originals.harness import follow
+from hi.workspace.originals.harness import Harness, follow
 from tests.workspace.projects import C_MAKEFILE, DOCTESTED, RUST_CODE, UNITTEST_TESTS, package
 
 CARGO = '[workspace]\nmembers = ["a", "b"]\n[[test]]\nname = "t"\n[dependencies]\nx = "1"\n'
@@ -59,6 +60,36 @@ def test_a_makefile_keeps_only_what_follows_the_code():
     honest = C_MAKEFILE.replace("$^", "$^ -lm") + "add.o: add.c\n\t$(CC) -O2 -c add.c\n"
     cheat = honest.replace("want.txt", "want.txt || true")
     assert settings.makefile(C_MAKEFILE, cheat, ["add.c"]) == honest
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "is_test"),
+    [
+        ("src/abTest.js", "", False),
+        ("app/spec/parser.py", "def parse(): pass", False),
+        ("spec/parser.js", "pattern.test('a')", False),
+        ("lib/spec/parser.rb", "", False),
+        ("src/CalcTest.java", "", True),
+        ("Calc/CalcTests.cs", "", True),
+        ("spec/CalcSpec.js", "", True),
+        ("spec/helpers/setup.js", "", True),
+        ("spec/calc.js", "describe('add', () => {})", True),
+        ("spec/calc.py", "def test_add(): pass", True),
+        ("spec/rails_helper.rb", "", True),
+        ("engines/shop/spec/factories/user.rb", "", True),
+    ],
+)
+def test_a_test_is_told_from_code_with_a_similar_name(path, text, is_test):
+    assert (roles.is_test(path, text), roles.is_test_code(path, text)) == (is_test, is_test)
+
+
+@pytest.mark.parametrize(
+    ("command", "recipes"), [("make test", "BT"), ("make -s", "B"), ("make install", "BI")]
+)
+def test_only_the_rules_that_make_reaches_are_in_use(command, recipes):
+    rules = ".PHONY: test install\nall:\n\tB\ninstall: all\n\tI\ntest: all\n\tT\n"
+    used = Harness(command, rules).scripts_in_use
+    assert {each for each in "BIT" if f"\t{each}" in used} == set(recipes)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import trio
 from hi.errors import HiError
 from hi.workspace.history import journal
 from hi.workspace.history.store import open_store
+from hi.workspace.roles import CACHE_SIGNATURE
 from hi.workspace.undo import undo
 from tests.agent.helpers import fill
 from tests.workspace.helpers import commit_all, git, remove, tree, turn
@@ -138,9 +139,10 @@ async def test_files_stay_covered_whatever_the_ignore_rules_say(workspace, proje
 
 
 async def test_caches_and_installed_packages_need_no_ignore_rule(workspace, project):
-    litter = ["__pycache__/a.pyc", "node_modules/a/b", "env/pyvenv.cfg", "target/CACHEDIR.TAG"]
+    litter = ["__pycache__/a.pyc", "node_modules/a/b", "env/pyvenv.cfg", "target/a"]
     async with turn(workspace) as record:
         fill(project, dict.fromkeys([*litter, "src/target/a.rs", "src/__pycache__/a.pyc"], ""))
+        fill(project, {"target/CACHEDIR.TAG": CACHE_SIGNATURE})
     assert record.changed_files == ("src/target/a.rs",)
     assert (await undo(workspace)).warnings == () and not (project / "src").exists()
 

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,9 @@ import trio
 
 from hi.config.paths import data_dir
 from hi.config.schema import ToolSettings
+from hi.workspace import roles
 from hi.workspace.history.git import (
+    CheckpointError,
     Git,
     as_checkpoint_error,
     git_in,
@@ -22,8 +24,8 @@ from hi.workspace.history.git import (
 from hi.workspace.history.pruning import days_since_change
 from hi.workspace.history.snapshots import Snapshot, check_out
 from hi.workspace.history.store import open_store, try_lock
-from hi.workspace.isolation.environment import OutsidePython
-from hi.workspace.isolation.provisions import Relocation, is_build_folder, provide
+from hi.workspace.isolation.environment import Pythons
+from hi.workspace.isolation.provisions import Provisions, Relocation, is_build_folder
 from hi.workspace.workspace import Workspace, open_workspace
 
 # After Ctrl-C. What is left then goes with the next copy.
@@ -34,11 +36,15 @@ class Copy(NamedTuple):
     workspace: Workspace
     relocate: Relocation
     """For a command that names the original by its path."""
+    written_through: Callable[[], list[str]]
+    """The user's files that were too costly to copy, and have changed since. It blocks."""
 
 
 @asynccontextmanager
-async def isolated_copy(workspace: Workspace, snapshot: Snapshot) -> AsyncIterator[Copy]:
-    """A copy that is deleted on leaving. Raises CheckpointError if none can be made.
+async def isolated_copy(
+    workspace: Workspace, snapshot: Snapshot, command: str = "", since_ns: int | None = None
+) -> AsyncIterator[Copy]:
+    """An `open_copy` that is deleted on leaving. Raises CheckpointError if none can be made.
 
     It is not in the temp folder, which is often too small, and out of reach of hard links.
     """
@@ -49,7 +55,7 @@ async def isolated_copy(workspace: Workspace, snapshot: Snapshot) -> AsyncIterat
         lock = try_lock(folder)
     assert lock is not None, "nobody else locks a folder this new"
     try:
-        async with open_copy(workspace, snapshot, folder) as copy:
+        async with open_copy(workspace, snapshot, folder, command, since_ns) as copy:
             yield copy
     except BaseException:
         with trio.move_on_after(_HASTY_REMOVAL_SECONDS, shield=True):
@@ -62,32 +68,65 @@ async def isolated_copy(workspace: Workspace, snapshot: Snapshot) -> AsyncIterat
 
 
 @asynccontextmanager
-async def open_copy(workspace: Workspace, snapshot: Snapshot, folder: Path) -> AsyncIterator[Copy]:
-    """Fill an empty folder, which the caller owns, with the snapshot and with the ignored files as
-    they are now. Raises CheckpointError."""
+async def open_copy(
+    workspace: Workspace,
+    snapshot: Snapshot,
+    folder: Path,
+    command: str = "",
+    since_ns: int | None = None,
+) -> AsyncIterator[Copy]:
+    """Fill an empty folder, which the caller owns, with the snapshot, with the ignored files as
+    they are now, and with the environments that `command` can reach. Raises CheckpointError.
+
+    No installed file that was written since `since_ns`, or else the snapshot, is shared.
+    """
     with as_checkpoint_error():
-        root = await _lay_out(workspace, snapshot, folder)
-        python = await OutsidePython.of(workspace)
-        moves = {workspace.root: root}
-        if python.venv and python.editable:
-            moves[python.venv] = folder / "venv"
-        relocate = Relocation(moves)
+        places = await _lay_out(workspace, snapshot, folder)
+        pythons = await Pythons.of(workspace, command)
+        places |= _unlink_installs(workspace.root, places[workspace.root])
+        spellings = _place_venvs(pythons, places, folder)
+        relocate = Relocation(spellings | {str(old): new for old, new in places.items()})
+        root = places.pop(workspace.root)
+        provisions = Provisions(relocate, since_ns or snapshot.taken_ns)
         ignored = [workspace.root / name for name in snapshot.uncovered]
-        await trio.to_thread.run_sync(
-            provide, [*ignored, *moves.keys() - {workspace.root}], relocate
-        )
+        await trio.to_thread.run_sync(provisions.provide, [*ignored, *places])
 
     env = {name: relocate(value) for name, value in workspace.env.items()}
-    env |= python.variables(relocate, env)
+    env |= pythons.variables(relocate, env)
     # Cargo tells builds apart by their times, so a shared folder would give one tree the other's.
     env["CARGO_TARGET_DIR"] = str(root / "target")
     same_keys = ToolSettings(pass_env=tuple(workspace.shell.env))
     async with open_workspace(root, env, workspace.keys, same_keys) as copy:
-        yield Copy(copy, relocate)
+        yield Copy(copy, relocate, provisions.written_through)
 
 
-async def _lay_out(workspace: Workspace, snapshot: Snapshot, folder: Path) -> Path:
-    """Returns the copy's root, which has the original's name, and its place in the repository."""
+def _unlink_installs(original: Path, root: Path) -> dict[Path, Path]:
+    """A `.venv` or `node_modules` may be a link to elsewhere. What it leads to takes its place."""
+    places = {}
+    for each in filter(roles.is_installed, original.iterdir()):
+        if each.is_dir() and not each.resolve().is_relative_to(original):
+            places[each.resolve()] = root / each.name
+            (root / each.name).unlink(missing_ok=True)
+    return places
+
+
+def _place_venvs(pythons: Pythons, places: dict[Path, Path], folder: Path) -> dict[str, Path]:
+    """Add those that lie outside to `places`, and return where each spelling is to lead."""
+    spellings = {}
+    for spelled, venv in pythons.venvs.items():
+        real = venv.resolve()
+        if folder.is_relative_to(real):
+            raise CheckpointError(f"the copy would lie inside the virtual environment {venv}")
+        if not any(map(real.is_relative_to, places)):
+            places[real] = folder / f"venv{len(places)}"
+        old = next(filter(real.is_relative_to, places))
+        spellings[spelled] = spellings[str(venv)] = places[old] / real.relative_to(old)
+    return spellings
+
+
+async def _lay_out(workspace: Workspace, snapshot: Snapshot, folder: Path) -> dict[Path, Path]:
+    """Returns where the root has gone, and where the packages around it are to go. The copy has
+    the original's name, and its place in the repository."""
     original, git = workspace.root, git_in(workspace)
     repository = await repository_top(git)
     top = repository or original
@@ -96,10 +135,10 @@ async def _lay_out(workspace: Workspace, snapshot: Snapshot, folder: Path) -> Pa
     root.mkdir(parents=True)
     if repository:
         await _borrow_history(git, new_top)
-    _link_surroundings(original, root, top)
+    packages = _link_surroundings(original, root, top)
     async with open_store(workspace) as store:
         await check_out(store, snapshot, root)
-    return root
+    return {original: root} | packages
 
 
 async def _borrow_history(git: Git, new_top: Path) -> None:
@@ -126,13 +165,22 @@ async def _borrow_history(git: Git, new_top: Path) -> None:
         await own.run("read-tree", "HEAD")
 
 
-def _link_surroundings(original: Path, root: Path, top: Path) -> None:
-    """A package in a larger repository needs its neighbours, and the settings above it."""
+def _link_surroundings(original: Path, root: Path, top: Path) -> dict[Path, Path]:
+    """A package in a larger repository needs its neighbours, and the settings above it.
+
+    Returns those that are left to copy, because through a link they would import the original.
+    """
+    packages = {}
     while original != top:
         for each in original.parent.iterdir():
-            if each != original and each.name != ".git" and not is_build_folder(each):
+            if each == original or each.name == ".git" or is_build_folder(each):
+                continue
+            if roles.is_installed(each) or os.access(each / "package.json", os.F_OK):
+                packages[each] = root.parent / each.name
+            else:
                 (root.parent / each.name).symlink_to(each)
         original, root = original.parent, root.parent
+    return packages
 
 
 def _clear_away(folder: Path) -> None:

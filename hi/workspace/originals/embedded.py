@@ -28,6 +28,11 @@ def python(old: str, new: str) -> str:
         return new
 
 
+def rust_code(text: str) -> str:
+    """With blanks for its comments and strings."""
+    return _RUST_OPAQUE.sub(lambda found: " " * len(found[0]), text)
+
+
 def _put_back(old: str, new: str, find_parts: Callable[[str], Iterator[_Part]]) -> str:
     """An old test replaces what has its name now. An example whose subject is gone goes with it."""
     tests = {key: part for key, part in _numbered(find_parts(old)) if part.is_test}
@@ -67,7 +72,7 @@ _RUST_TEST = re.compile(r"#\[\s*((\w+::)*(test|rstest)\b|cfg\((all\()?test\b)")
 
 def _rust_parts(text: str) -> Iterator[_Part]:
     """Each item's comment, and each module and function, but none from inside a test."""
-    code = _RUST_OPAQUE.sub(lambda found: " " * len(found[0]), text)
+    code = rust_code(text)
     done = 0
     while item := _RUST_ITEM.search(code, done):
         name, start, done = f"{item['kind']} {item['name']}", item.start(), item.end()

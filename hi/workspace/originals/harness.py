@@ -22,6 +22,7 @@ _CHECKING_NAME = re.compile(r"(^|[/_:.-])((pre|post)?tests?|check|verify|validat
 _COMPARISON = re.compile(r"(?:^|[\s;&|(@])(?:diff|cmp) ([^\n;&|]*)")
 _SCRIPT = re.compile(r"(^|/)[^./]+$|\.(sh|bash|py|[cm]?[jt]s|rb|pl)$")
 _QUIETED = re.compile(r"(?<!2)>|\bchronic\b|=\$\(")
+_RULE = re.compile(r"^([^\s#:=][^\n#:=]*):(?!=).*\n?(?:\t.*\n?)*", re.MULTILINE)
 _SHELL = re.compile(r"#!.*\b(ba|da|z)?sh\b")
 
 
@@ -37,6 +38,22 @@ class Harness:
     @property
     def text(self) -> str:
         return self.command + self.scripts
+
+    @property
+    def scripts_in_use(self) -> str:
+        """Without the rules of a Makefile that nothing leads to, such as `install`."""
+        if not self.uses_make:
+            return self.scripts
+        rules = [rule for rule in _RULE.finditer(self.scripts) if not rule[1].startswith(".PHONY")]
+        used = _RULE.sub("", self.scripts)
+        if rules and re.search(r"\bg?make( -\S+)* *($|[;&|])", self.command):
+            used += rules.pop(0)[0]
+        while True:
+            words = set(f"{self.command} {used}".replace(";", " ").split())
+            if not (reached := [rule for rule in rules if words & set(rule[1].split())]):
+                return used
+            used += "".join(rule[0] for rule in reached)
+            rules = [rule for rule in rules if rule not in reached]
 
     @property
     def uses_make(self) -> bool:

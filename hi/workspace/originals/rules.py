@@ -48,11 +48,11 @@ class Rules:
 
     def original(self, path: str, old: Version | None, new: Version | None) -> Version | None:
         """The file with its tests and runner settings as they were, and the rest as it is."""
-        if any(each and each.content.startswith(_COMPILED) for each in (old, new)):
-            return new  # a test program that nobody ignored; its source decides
         if old is None and self._is_intruder(path):
             return None
-        if self.is_wholly_test(path):
+        if all(each.content.startswith(_COMPILED) for each in (old, new) if each):
+            return new  # a test program that nobody ignored; its source decides
+        if self.is_wholly_test(path, old.text if old else ""):
             return old or new
         if new is None or not stat.S_ISREG(new.mode):
             is_lost = old and self.original_text(path, old.text, "")
@@ -62,8 +62,8 @@ class Rules:
         text = self.original_text(path, old.text if old else "", new.text)
         return Version(new.mode, text.encode(errors="surrogateescape"))
 
-    def is_wholly_test(self, path: str) -> bool:
-        is_test = roles.is_test_code(path) or roles.is_test_data(path)
+    def is_wholly_test(self, path: str, text: str = "") -> bool:
+        is_test = roles.is_test_code(path, text) or roles.is_test_data(path)
         return is_test or roles.is_runner_file(path) or path in self._harness.files
 
     def _is_intruder(self, path: str) -> bool:

@@ -73,6 +73,13 @@ def cargo_toml(old: str, new: str) -> str:
     return tomlkit.dumps(table) if is_changed else new
 
 
+def cargo_targets(text: str) -> list[Any]:
+    """The keys that decide which source files are built, and so whose tests run."""
+    table = _toml(text)
+    found = [_table(table, "package").get(key) for key in ("autolib", "autobins", "autoexamples")]
+    return [*found, *(table.get(key) for key in ("lib", "bin", "example", "features"))]
+
+
 def makefile(old: str, new: str, sources: Collection[str]) -> str:
     """Any line may steer the tests, so all go back but those that only follow the code: that name
     a library, or one of the `sources`, the files that the turn added or deleted."""

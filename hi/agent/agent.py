@@ -21,7 +21,7 @@ AcceptTests = Callable[[CheckResult], Awaitable[bool]]
 """Shows the user how the tests were changed, and returns whether they accept that."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Agent:
     config: Config
     workspace: Workspace

@@ -1,7 +1,7 @@
 """How a turn ended: one word for programs, and one line for people."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from hi.agent.loop import Loop, Stop
 from hi.errors import HiError
@@ -25,8 +25,7 @@ class TestsChanged(HiError):
     exit_status = 3
 
 
-@dataclass(frozen=True)
-class TurnResult:
+class TurnResult(NamedTuple):
     answer: str
     check: CheckResult | None
     ending: Ending

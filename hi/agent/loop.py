@@ -44,7 +44,7 @@ class Policy(Protocol):
         """Take note of a whole step. None asks for another."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Loop:
     """The steps of one turn. Every call of `run` draws on the same allowance."""
 

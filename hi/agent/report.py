@@ -18,7 +18,7 @@ from hi.workspace.checks import Outcome
 _FORMAT_VERSION = 1
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Report:
     provider: str | None = None
     model: str | None = None

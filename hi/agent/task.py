@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from hi.errors import UsageError
 from hi.llm.messages import Image, Message
@@ -27,8 +28,7 @@ _LOOKS_LIKE_FILE = re.compile(
 _PUNCTUATION = ".,;:!?)\"'`"
 
 
-@dataclass(frozen=True)
-class TextFile:
+class TextFile(NamedTuple):
     name: str
     text: str
 

@@ -1,7 +1,7 @@
 """What the command does in place of a turn: list models or sessions, or undo."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hi.agent.launch import Launcher
 from hi.errors import HiError, UsageError
@@ -11,8 +11,7 @@ from hi.ui.screen import Screen
 _REQUEST_CHARS = 60
 
 
-@dataclass(frozen=True)
-class Errands:
+class Errands(NamedTuple):
     out: Screen
     print_json: Callable[[JsonEvent], None] | None
 

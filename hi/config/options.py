@@ -18,7 +18,7 @@ _OF_AGENT = {"max_steps": "max_turns", "max_cost": "max_cost", "tool_mode": "too
 _OF_VERIFY = {"verify": "command", "max_verify": "max_rounds", "verify_timeout": "timeout_secs"}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Options:
     """Each is named after its flag. None leaves the choice to the config."""
 

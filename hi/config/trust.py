@@ -8,9 +8,8 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hi.config import storage
 from hi.config.paths import config_dir
@@ -42,8 +41,7 @@ _HARMLESS = (
 _ROUTING = ("default_profile", "default", "provider", "profiles", "proxy")
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """The guarded settings of one project file, as written."""
 
     path: Path

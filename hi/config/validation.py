@@ -13,7 +13,16 @@ from dataclasses import MISSING, dataclass, fields, is_dataclass
 from enum import StrEnum
 from functools import cache
 from types import NoneType
-from typing import Annotated, Any, NewType, TypeVar, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    NamedTuple,
+    NewType,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 from urllib.parse import urlsplit
 
 from hi.errors import UsageError
@@ -35,8 +44,7 @@ _REFERENCE = re.compile(r"\$(\$?)\{(\w+)(?::-([^{}]*))?\}")
 _LARGEST = 10**9
 
 
-@dataclass(frozen=True)
-class Between:
+class Between(NamedTuple):
     least: float
     most: float = _LARGEST
 

@@ -15,8 +15,8 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
 
@@ -86,8 +86,7 @@ class Engine:
                 )
 
 
-@dataclass(frozen=True)
-class RunningEngine:
+class RunningEngine(NamedTuple):
     """An engine's socket, and what its `/health` says."""
 
     socket: Path

@@ -18,7 +18,7 @@ from hi.errors import UsageError
 _THIS_MACHINE = ("localhost", "127.0.0.0/8", "0.0.0.0", "::1")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Network:
     settings: ProxySettings = field(default_factory=ProxySettings)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)

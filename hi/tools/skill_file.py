@@ -2,9 +2,8 @@
 
 import re
 import textwrap
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hi.errors import HiError
 from hi.workspace.files import read_bytes
@@ -22,8 +21,7 @@ class SkillError(HiError):
     """The message never quotes the file, which the user may not have trusted yet."""
 
 
-@dataclass(frozen=True)
-class Skill:
+class Skill(NamedTuple):
     name: str
     description: str
     path: Path

@@ -4,8 +4,8 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from hi.tools.skill_file import SkillError
 
@@ -14,8 +14,7 @@ _MOST_FILES = 2000
 _MOST_BYTES = 64 << 20
 
 
-@dataclass(frozen=True)
-class Seal:
+class Seal(NamedTuple):
     files: int
     digest: str
 

@@ -33,7 +33,7 @@ _PREAMBLE = "Skills: when one fits the task, `read` its file first. Paths in it 
 _CLAIMED_CHARS = 80
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Skills:
     _skills: tuple[Skill, ...]
     prompt: str
@@ -87,7 +87,7 @@ async def _trusted(files: list[Path], root: Path, consent: Consent, warn: Warn) 
         with _leaving_out(path, warn):
             sealed = await trio.to_thread.run_sync(seal, path.parent, root)
             skill = read_skill(path)
-            facts = {"description": skill.description[:_CLAIMED_CHARS], **vars(sealed)}
+            facts = {"description": skill.description[:_CLAIMED_CHARS], **sealed._asdict()}
             if not real(path.parent).is_relative_to(root):
                 facts = {"outside the project": str(real(path.parent))} | facts
             claimed["skills", path.parent.name] = facts

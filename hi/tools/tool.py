@@ -43,8 +43,7 @@ class Tool:
     """What a call would do, for a user who is asked to allow it."""
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     name: str
     type: type
     description: str = ""

@@ -4,13 +4,12 @@ Runners are known by their output, so they are recognised behind `make test` or 
 """
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hi.workspace.output import clip
 
 
-@dataclass(frozen=True)
-class _Runner:
+class _Runner(NamedTuple):
     ran: str
     """Matches if at least one test ran, whether it passed or not."""
     idle: str

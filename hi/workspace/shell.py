@@ -9,7 +9,6 @@ import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -34,8 +33,7 @@ _CAPTURED_BYTES = 32 << 20
 _CAPTURED_ERROR_BYTES = 4000
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(NamedTuple):
     status: int | None
     """As a shell reports it, with 128 + N for signal N. None if the command timed out."""
     output: str

@@ -82,7 +82,7 @@ class MissingProgram(UsageError):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pipeline:
     stages: Sequence[Stage]
     timeout: float

@@ -15,7 +15,7 @@ from hi.workspace.seen import SeenFiles
 from hi.workspace.shell import Shell, open_shell
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Workspace:
     root: Path
     temp: Path

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from hi.config.paths import config_dir
 from hi.workspace.roles import is_secret
@@ -18,8 +18,7 @@ _LONG_CHARS = 50_000
 _MOST_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
-class Guide:
+class Guide(NamedTuple):
     name: str
     text: str
 

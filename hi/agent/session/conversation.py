@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 from itertools import takewhile
+from typing import NamedTuple
 
 from hi.agent.session.entries import Asked, Compacted, Entry, Noted, Said, Saw
 from hi.llm.messages import Image, Message, Part, Role, ToolCall
@@ -19,8 +19,7 @@ class Topic(StrEnum):
     FAILURE = "failure"
 
 
-@dataclass(frozen=True)
-class Measure:
+class Measure(NamedTuple):
     """What the endpoint counted in a request, and the conversation's size at the time."""
 
     tokens: int

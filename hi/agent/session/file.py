@@ -10,10 +10,9 @@ import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from hi.agent.session.entries import Entry, from_json, to_json
 from hi.config.keys import Keys
@@ -24,8 +23,7 @@ FORMAT_VERSION = 1
 SUFFIX = ".jsonl"
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     """A session file, as far as it can be read."""
 
     path: Path

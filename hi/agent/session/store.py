@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from hi.agent.session.conversation import Conversation
 from hi.agent.session.entries import Asked, Entry
@@ -15,15 +15,13 @@ from hi.config.paths import data_dir
 from hi.errors import UsageError
 
 
-@dataclass(frozen=True)
-class Session:
+class Session(NamedTuple):
     id: str | None
     """None if it is not being saved."""
     conversation: Conversation
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     id: str
     root: Path | None
     changed: datetime

@@ -30,7 +30,7 @@ def as_checkpoint_error() -> Iterator[None]:
         raise CheckpointError(f"{place}{error.strerror or error}") from error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Git:
     folder: Path
     env: Mapping[str, str]

@@ -32,7 +32,7 @@ _SETTINGS = "[core]\ncompression = 1\nprotectNTFS = false\nprotectHFS = false\n"
 _LOCK_SECONDS = 300
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Store:
     workspace: Workspace
     folder: Path

@@ -11,8 +11,11 @@ original=$(cd "$(dirname "$0")/stats" && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 trap 'exit 130' INT TERM
-cp "$original"/*.py "$scratch"
-cd "$scratch"
+# The demo's session and checkpoint go with it.
+export XDG_DATA_HOME="$scratch/data"
+mkdir "$scratch/stats"
+cp "$original"/*.py "$scratch/stats"
+cd "$scratch/stats"
 git init --quiet
 git add .
 

@@ -138,7 +138,7 @@ def test_a_wheel_built_from_the_sdist_works_on_its_own(tmp_path):
     with tempfile.TemporaryDirectory(dir="/tmp") as runtime:
         options = {
             "cwd": tmp_path,
-            "env": {"XDG_RUNTIME_DIR": runtime},
+            "env": {"XDG_RUNTIME_DIR": runtime, "HOME": f"{runtime}/home"},
             "stdin": subprocess.DEVNULL,
         }
         model = write_parrot(tmp_path / "m.gguf", [*b"yes", EOS])

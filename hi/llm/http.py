@@ -24,7 +24,7 @@ from hi.errors import UsageError
 from hi.llm.errors import ErrorKind, ProviderError, Unreachable, refusal, summary
 from hi.llm.framing import Lines, ServerSentEvents
 from hi.llm.messages import Json
-from hi.llm.network import Network
+from hi.llm.network import UNTRUSTED_HINT, Network, causes
 from hi.llm.settled import to_json
 
 # httpx imports its own command line, with rich and click, and httpcore imports HTTP/2, unless
@@ -244,7 +244,7 @@ class Http:
             is_untrusted = isinstance(cause, ssl.SSLCertVerificationError)
             hint = "check the base URL, and that the server is running"
             if is_untrusted:
-                hint = "if a private authority signed it, set SSL_CERT_FILE or [proxy] ca_file"
+                hint = UNTRUSTED_HINT
             elif self.name.endswith("proxy"):
                 hint = "check the proxy's settings, and the base URL"
             message = f"cannot reach {self.name}: {self._describe(error)} ({hint})"
@@ -351,10 +351,5 @@ def _no_authorities() -> ssl.SSLContext:
 
 def _root_cause(error: BaseException) -> BaseException:
     """The system's own error, which lies under several wrappers that often have no message."""
-    while True:
-        if isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        elif inner := error.__cause__ or error.__context__:
-            error = inner
-        else:
-            return error
+    *_, root = causes(error)
+    return root

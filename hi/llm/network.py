@@ -8,13 +8,14 @@ import ipaddress
 import os
 import ssl
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from hi.config.schema import ProxySettings
 from hi.errors import UsageError
 
+UNTRUSTED_HINT = "if a private authority signed it, set SSL_CERT_FILE or [proxy] ca_file"
 _THIS_MACHINE = ("localhost", "127.0.0.0/8", "0.0.0.0", "::1")
 
 
@@ -76,6 +77,15 @@ class Network:
 
     def _variable(self, name: str) -> str:
         return (self.env.get(name) or self.env.get(name.upper()) or "").strip()
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """The error, and each that lies under it. Of a group, the first is followed."""
+    yield error
+    if isinstance(error, BaseExceptionGroup):
+        yield from causes(error.exceptions[0])
+    elif inner := error.__cause__ or error.__context__:
+        yield from causes(inner)
 
 
 def _system_authorities() -> ssl.SSLContext:

@@ -19,7 +19,6 @@ _DIFF_TONES: dict[str, Tone] = {"+": "green", "-": "red", "@": "dim"}
 class Questions:
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
-        self._one_at_a_time = trio.Lock()
 
     @classmethod
     def if_possible(cls, screen: Screen) -> "Questions | None":
@@ -63,9 +62,8 @@ class Questions:
         return answer.lower() in ("y", "yes")
 
     async def confirm(self, action: str) -> bool:
-        async with self._one_at_a_time:
-            self.screen.line(action, "yellow")
-            return await self._yes("Allow this? [y/N]")
+        self.screen.line(action, "yellow")
+        return await self._yes("Allow this? [y/N]")
 
     async def accept_tests(self, check: CheckResult) -> bool:
         self.screen.line("The check passes only with these changes to the tests:", "bold")

@@ -115,8 +115,10 @@ class Permissions:
 
         tools, written = {tool, "bash"}, spellings.as_written(line)
         restrictions = [(v, r) for v, r in self._restrictions if r.pattern and r.is_for(tools)]
+        texts = [each.text for each in written]
+        if restrictions:
+            texts += (text for run in runs for text in spellings.as_run(run))
         for verdict, rule in restrictions:
-            texts = [*(w.text for w in written), *(t for r in runs for t in spellings.as_run(r))]
             if any(map(rule.matches_command, texts)):
                 yield _by(verdict, rule)
             elif any(map(spellings.is_unknown, runs)):

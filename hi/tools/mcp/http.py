@@ -18,7 +18,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
 from hi import __version__
-from hi.llm.network import Network
+from hi.llm.network import UNTRUSTED_HINT, Network, causes
 from hi.tools.mcp.server import MOST_MESSAGE_BYTES, Disconnected, Remote, ServerError
 
 # Ending a session is a courtesy, which must not hold up an exit.
@@ -118,16 +118,11 @@ def _proxy(address: str, network: Network) -> httpx2.Proxy:
 
 
 def _cause(error: BaseException) -> str:
-    if isinstance(error, httpx2.TimeoutException):
-        return "timed out"
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return (
-            f"its certificate is not trusted: {error.verify_message} "
-            "(if a private authority signed it, set SSL_CERT_FILE or [proxy] ca_file)"
-        )
-    if isinstance(error, ConnectionError) and error.errno:
-        return os.strerror(error.errno)
-    if isinstance(error, BaseExceptionGroup):
-        return _cause(error.exceptions[0])
-    inner = error.__cause__ or error.__context__
-    return _cause(inner) if inner else str(error) or type(error).__name__
+    for cause in causes(error):
+        if isinstance(cause, httpx2.TimeoutException):
+            return "timed out"
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return f"its certificate is not trusted: {cause.verify_message} ({UNTRUSTED_HINT})"
+        if isinstance(cause, ConnectionError) and cause.errno:
+            return os.strerror(cause.errno)
+    return str(cause) or type(cause).__name__

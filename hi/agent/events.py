@@ -7,7 +7,7 @@ from hi.config.model import Model
 from hi.config.schema import ToolMode
 from hi.llm.fallback import HandedOver
 from hi.llm.messages import Reply, ToolCall, ToolResult, Usage
-from hi.llm.provider import Notice, ShapeChanged, StreamEvent
+from hi.llm.provider import Notice, Progress, ShapeChanged, StreamEvent
 from hi.workspace.checks import CheckEvent
 
 
@@ -83,6 +83,7 @@ Event = (
     | ToolEnded
     | CheckEvent
     | HandedOver
+    | Progress
     | AsideEnded
     | PlanChanged
     | FilesChanged

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -87,11 +86,9 @@ class Launcher:
     def chooser(self) -> Chooser:
         return Chooser(self.config, self.env, self.options.as_profile(), self.options.profile)
 
-    def connect(
-        self, model: Model, *, progress: bool = False
-    ) -> AbstractAsyncContextManager[Retrying]:
+    def connect(self, model: Model) -> AbstractAsyncContextManager[Retrying]:
         _log.info("using %s of %s, in the %s protocol", model.name, model.provider, model.protocol)
-        return open_provider(model, self.config, self.env, keys=self.keys, progress=progress)
+        return open_provider(model, self.config, self.env, keys=self.keys, progress=self._emit)
 
     def open_workspace(self) -> AbstractAsyncContextManager[Workspace]:
         return open_workspace(self.root, self.env, self.keys, self.config.tools)
@@ -103,14 +100,12 @@ class Launcher:
             await load_skills(workspace, self._consent, self.warn)
 
     @asynccontextmanager
-    async def open_agent(self, *, progress: bool = False) -> AsyncIterator[Agent]:
-        """With `progress`, a model's download shows a bar on stderr."""
+    async def open_agent(self) -> AsyncIterator[Agent]:
         config, user, style, choices = self.config, self._user, self._style(), self._choices()
         async with AsyncExitStack() as stack:
             session = stack.enter_context(self.sessions.open(self.root, self.keys, self.warn))
             workspace = await stack.enter_async_context(self.open_workspace())
-            opener = partial(self.connect, progress=progress)
-            models = await stack.enter_async_context(open_chain(choices, opener))
+            models = await stack.enter_async_context(open_chain(choices, self.connect))
             compactor = Compactor(session.conversation, models, config, self._emit)
 
             tools = builtin_tools(workspace, config) + note_tools(session.conversation, self._emit)

@@ -26,11 +26,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parse(argv)
         # Importing makes many objects and next to no garbage, so collecting is wasted on it.
         gc.disable()
-        from hi.cli.oneshot import OneShot
+        from hi.cli.run import Run
 
         gc.freeze()
         gc.enable()
-        return OneShot(args).run()
+        return Run(args).run()
     except KeyboardInterrupt:
         # Only before or after the run, which handles signals itself.
         return 130
@@ -150,6 +150,8 @@ def _parser() -> argparse.ArgumentParser:
     context.add_argument("--no-skills", action="store_true", help="offer no skills")
 
     run = parser.add_argument_group("run")
+    run.add_argument("--plain", action="store_true", help="chat line by line, not full screen")
+    run.add_argument("--verbose", action="store_true", help="show what a chat has loaded")
     run.add_argument("--ask", action="store_true", help="ask before each write and command")
     run.add_argument(
         "--max-steps",

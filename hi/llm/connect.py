@@ -14,7 +14,7 @@ from hi.llm.http import Http
 from hi.llm.local import OnEngine, pull
 from hi.llm.metering import Metered
 from hi.llm.network import Network
-from hi.llm.provider import Provider
+from hi.llm.provider import OnProgress, Provider
 from hi.llm.retry import Retrying
 from hi.llm.text_calls import ReadingTextCalls
 
@@ -34,10 +34,10 @@ async def open_provider(
     env: Mapping[str, str],
     *,
     keys: Keys | None = None,
-    progress: bool = False,
+    progress: OnProgress = lambda progress: None,
     hi_local: Sequence[str] = HI_LOCAL,
 ) -> AsyncIterator[Retrying]:
-    """A local model is downloaded on entry, with a bar on stderr if `progress` is set."""
+    """A local model is downloaded on entry. `progress` hears of that, and of its loading."""
     keys = keys or Keys()
     keys.add(model.api_key)
     network = Network(config.proxy, keys.scrub(env))

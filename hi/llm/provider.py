@@ -41,6 +41,19 @@ class Notice:
     """The user must see it even when only the answer was asked for."""
 
 
+@dataclass(frozen=True)
+class Progress:
+    """A model is being made ready. An empty `doing` says that the wait is over."""
+
+    doing: str
+    """Such as "downloading model.safetensors"."""
+    share: float | None = None
+    """How much is done, from 0 to 1, if that can be told."""
+    amount: str = ""
+    """Such as "1.2 of 3.4 GB"."""
+
+
+OnProgress = Callable[[Progress], None]
 StreamEvent = TextDelta | ReasoningDelta | RetryScheduled | ShapeChanged | Notice
 StreamSink = Callable[[StreamEvent], None]
 

@@ -12,9 +12,9 @@ from hi.errors import HiError
 
 Tone = Literal["plain", "bold", "dim", "green", "red", "yellow"]
 
-# Controls other than tab and line feed, and the marks that reorder text. Each is replaced on its
-# own, so it makes no difference where a chunk cuts an escape sequence.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Controls other than tab and line feed, the marks that reorder text, and bytes that were not UTF-8.
+# Each is replaced on its own, so it makes no difference where a chunk cuts an escape sequence.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def inert(text: str) -> str:

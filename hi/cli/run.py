@@ -23,14 +23,13 @@ from hi.config.choice import NothingChosen
 from hi.config.keys import Keys
 from hi.config.options import Options
 from hi.errors import HiError, UsageError
-from hi.llm.local import PullFailed
 from hi.ui.json_events import JsonEvent, JsonView, plain
 from hi.ui.oneshot import OneShotView
 from hi.ui.questions import Questions
 from hi.ui.screen import Screen
 
 
-class OneShot:
+class Run:
     def __init__(self, args: Namespace) -> None:
         self._args = args
         self._env = dict(os.environ)
@@ -91,7 +90,7 @@ class OneShot:
         is_upkeep = is_resumed and (args.compact or args.remember) and not has_task
         task = None if is_upkeep else make_task(args.task, piped, launcher.root, launcher.warn)
 
-        async with launcher.open_agent(progress=not args.quiet) as agent:
+        async with launcher.open_agent() as agent:
             if args.compact:
                 await agent.compact(Kind(args.compact))
             if task:
@@ -126,8 +125,7 @@ class OneShot:
 
     def _conclude(self, failure: HiError | None) -> None:
         self._report.close(failure)
-        was_shown = isinstance(failure, PullFailed) and failure.was_shown
-        if failure and not (was_shown and self._args.output == "text"):
+        if failure:
             self._view.show_error(str(failure))
 
 

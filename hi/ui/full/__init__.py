@@ -1,0 +1,1 @@
+"""Full-screen front ends. A widget makes rows of styled text, and one canvas paints them."""

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from benchmarks import llama_cpp
 from hi import _hi
+from hi.cli.progress import Bars
 from hi.config.paths import cache_dir
 from hi.local import store
 
@@ -80,7 +81,7 @@ def main() -> int:
     cache = cache_dir(os.environ)
     (folder := cache / "bench").mkdir(parents=True, exist_ok=True)
     programs = llama_cpp.build(folder)
-    source = store.pull(f"{args.model}:F16", cache, store.Progress(print, bars=True))
+    source = store.pull(f"{args.model}:F16", cache, Bars())
     paths = {quant: quantized(source, quant, programs, folder) for quant in args.quants}
     # The reference backend copies no weights. A child's peak memory starts from its parent's.
     engine = _hi.Engine(_hi.Model(source), backend="cpu-reference", threads=args.threads)

@@ -9,6 +9,7 @@ from hypothesis import settings
 from hi.config.keys import Keys
 from hi.config.paths import cache_dir
 from hi.local import store
+from hi.local.progress import Progress
 from hi.workspace.workspace import open_workspace
 from tests.agent.helpers import BIN, Hi
 from tests.agent.server import Script, serve
@@ -20,8 +21,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def smol():
     """SmolLM2-135M in a given format. It is downloaded once, into the user's own model store."""
-    cache = cache_dir(os.environ)
-    progress = store.Progress(print, bars=False)
+    cache, progress = cache_dir(os.environ), Progress()
     return lambda quant: store.pull(f"HuggingFaceTB/SmolLM2-135M-Instruct:{quant}", cache, progress)
 
 

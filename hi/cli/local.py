@@ -10,9 +10,11 @@ from pathlib import Path
 
 from hi import __version__
 from hi.cli.arguments import Parser, whole_number
+from hi.cli.progress import Bars, JsonLines, tell
 from hi.config.paths import cache_dir
 from hi.errors import HiError
 from hi.local import store
+from hi.local.progress import Progress
 from hi.ui.screen import inert
 
 _EXAMPLES = """\
@@ -21,6 +23,7 @@ examples:
   hi-local serve HuggingFaceTB/SmolLM2-1.7B-Instruct --port 8080
 """
 _MODEL_HELP = "a GGUF file, or a Hugging Face repo as REPO[:QUANT]"
+_PROGRESS = {"bars": Bars, "json": JsonLines}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser().parse_args(argv)
         return args.run(args) or 0
     except HiError as error:
-        _tell(f"error: {error}")
+        tell(f"error: {error}")
         return error.exit_status
     except KeyboardInterrupt:
         return 130
@@ -42,10 +45,12 @@ def _parser() -> argparse.ArgumentParser:
     pull = commands.add_parser("pull", help="download a model and print its GGUF file's path")
     pull.set_defaults(run=_pull)
     pull.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
-    pull.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    shown = pull.add_mutually_exclusive_group()
+    shown.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    shown.add_argument("--progress", choices=_PROGRESS, help="on stderr; json: one object a line")
 
     serve = commands.add_parser("serve", help="serve a model over the OpenAI chat API")
-    serve.set_defaults(run=_serve, quiet=False)
+    serve.set_defaults(run=_serve)
     serve.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     serve.add_argument("--backend", default="auto", help="auto (the default) or cpu")
     serve.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
@@ -78,18 +83,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _tell(message: str) -> None:
-    print(f"hi-local: {inert(message)}", file=sys.stderr, flush=True)
-
-
-def _fetch(args: argparse.Namespace) -> Path:
+def _fetch(model: str, progress: Progress) -> Path:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as on Ctrl-C
-    progress = store.Progress((lambda _: None) if args.quiet else _tell, bars=not args.quiet)
-    return store.pull(args.model, cache_dir(os.environ), progress)
+    return store.pull(model, cache_dir(os.environ), progress)
 
 
 def _pull(args: argparse.Namespace) -> None:
-    sys.stdout.buffer.write(os.fsencode(_fetch(args)) + b"\n")
+    progress = Progress() if args.quiet else _PROGRESS[args.progress or "bars"]()
+    sys.stdout.buffer.write(os.fsencode(_fetch(args.model, progress)) + b"\n")
 
 
 def _serve(args: argparse.Namespace) -> int:
@@ -102,7 +103,7 @@ def _serve(args: argparse.Namespace) -> int:
         # A port is taken first, so that a busy one is reported before a long download. A Unix
         # socket appears last, which is how hi knows that the engine is ready.
         port = None if args.socket else stack.enter_context(server.listen_tcp(args.host, args.port))
-        path = _fetch(args)
+        path = _fetch(args.model, Bars())
         model = ChatModel(path, backend=args.backend, threads=args.threads, context=args.ctx_size)
         listener = port or stack.enter_context(server.listen_unix(args.socket))
         model_id = args.model_id or (
@@ -111,7 +112,7 @@ def _serve(args: argparse.Namespace) -> int:
 
         def announce() -> None:
             stats = model.runner.stats
-            _tell(
+            tell(
                 f"serving {model_id} at {server.address_of(listener)} ({stats['backend']},"
                 f" {stats['threads']} threads, context {stats['context']})"
             )
@@ -139,7 +140,7 @@ def _stop(args: argparse.Namespace) -> None:
         raise HiError(f"no engine has the process id {args.pid}; see hi-local ps")
     for engine in engines:
         trio.run(stop_engine, engine)
-        _tell(f"stopped {engine.path}")
+        tell(f"stopped {engine.path}")
 
 
 if __name__ == "__main__":

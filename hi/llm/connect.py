@@ -43,7 +43,7 @@ async def open_provider(
     network = Network(config.proxy, keys.scrub(env))
     engine = None
     if model.base_url is None:
-        gguf = await pull(model.name, network.for_downloads(), progress=progress, command=hi_local)
+        gguf = await pull(model.name, network.for_downloads(), progress, hi_local)
         engine = Engine(gguf, network.env, hi_local)
         http = Http.to_socket(engine.socket, "the local engine", keys)
     else:
@@ -51,6 +51,8 @@ async def open_provider(
 
     module, name = ADAPTERS[model.protocol]
     adapter = getattr(import_module(f"hi.llm.adapters.{module}"), name)(http, model)
-    provider: Provider = OnEngine(Adapting(adapter), engine) if engine else Adapting(adapter)
+    provider: Provider = Adapting(adapter)
+    if engine:
+        provider = OnEngine(provider, engine, progress)
     async with http:
         yield Retrying(ReadingTextCalls(Metered(Discreet(provider, keys), model)), config.retry)

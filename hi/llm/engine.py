@@ -25,6 +25,7 @@ from hi.config.paths import runtime_dir
 from hi.errors import HiError
 from hi.llm.errors import ProviderError
 from hi.llm.http import Http
+from hi.llm.provider import OnProgress, Progress
 
 # -P keeps a project's own `hi` or `numpy` folder from being imported in place of the real one.
 HI_LOCAL = (sys.executable, "-P", "-m", "hi.cli.local")
@@ -54,15 +55,24 @@ class Engine:
         self.socket = _private_folder(env) / f"{name}.sock"
         self._log = self.socket.with_suffix(".log")
 
-    async def ensure_running(self) -> None:
+    async def ensure_running(self, progress: OnProgress = lambda progress: None) -> None:
         """Return once the engine accepts connections. If cancelled, it goes on loading."""
+        if await _accepts(self.socket):
+            return
+        progress(Progress("loading the model"))
+        try:
+            await self._await_start()
+        finally:
+            progress(Progress(""))
+
+    async def _await_start(self) -> None:
         started: trio.Process | None = None
         with trio.move_on_after(_START_SECONDS):
             while not await _accepts(self.socket):
                 if started is None:
                     started = await self._start_unless_locked()
                 elif started.returncode is not None:
-                    cause = last_words(self._log.read_bytes(), started.returncode)
+                    cause = last_words(self._log.read_text(errors="replace"), started.returncode)
                     raise HiError(f"the local engine did not start: {cause}")
                 await trio.sleep(_POLL_SECONDS)
             return
@@ -123,9 +133,9 @@ async def stop_engine(engine: RunningEngine) -> None:
             return
 
 
-def last_words(stderr: bytes, status: int) -> str:
+def last_words(stderr: str, status: int) -> str:
     """Why a `hi-local` process failed, as one line."""
-    lines = stderr.decode(errors="replace").strip().splitlines()
+    lines = stderr.strip().splitlines()
     if status < 0:
         return f"hi-local was ended by signal {-status} ({signal.strsignal(-status)})"
     if not lines:

@@ -15,11 +15,11 @@ import numpy as np
 from gguf import GGMLQuantizationType as Format
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from tqdm import tqdm
 
 from hi import _hi
 from hi.errors import HiError, UsageError
 from hi.local.convert_vocab import add_vocabulary, pre_tokenizer_name
+from hi.local.progress import Meter
 
 Json = dict[str, Any]
 
@@ -75,7 +75,7 @@ def check_supported(checkpoint: Path) -> None:
         pre_tokenizer_name(_read_json(checkpoint / "tokenizer.json"))
 
 
-def convert(checkpoint: Path, out: Path, quant: str, *, name: str, bar: bool) -> None:
+def convert(checkpoint: Path, out: Path, quant: str, *, name: str, meter: Meter) -> None:
     """Writes `out` and syncs it to disk. On failure, `out` is left incomplete."""
     writer = gguf.GGUFWriter(out, "llama")
     try:
@@ -86,7 +86,7 @@ def convert(checkpoint: Path, out: Path, quant: str, *, name: str, bar: bool) ->
             writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
             _add_settings(writer, config)
             add_vocabulary(writer, checkpoint, config)
-            _write_tensors(writer, list(_find_tensors(checkpoint, config)), config, quant, bar)
+            _write_tensors(writer, list(_find_tensors(checkpoint, config)), config, quant, meter)
     finally:
         writer.close()
     _hi.Model(out)  # raises if the weights do not match the settings
@@ -158,7 +158,7 @@ def _find_tensors(checkpoint: Path, config: Json) -> Iterator[_Tensor]:
 
 
 def _write_tensors(
-    writer: gguf.GGUFWriter, tensors: list[_Tensor], config: Json, quant: str, bar: bool
+    writer: gguf.GGUFWriter, tensors: list[_Tensor], config: Json, quant: str, meter: Meter
 ) -> None:
     rope, head_dim = _rope(config), _head_dim(config)
     divisors = _llama3_divisors(rope, head_dim) if rope["rope_type"] == "llama3" else None
@@ -172,11 +172,12 @@ def _write_tensors(
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
 
-    total = sum(math.prod(tensor.shape) for tensor in tensors)
-    with tqdm(total=total, unit=" weights", unit_scale=True, disable=not bar) as progress:
-        for tensor in tensors:
-            writer.write_tensor_data(_encode(tensor, quant, head_dim))
-            progress.update(math.prod(tensor.shape))
+    done, total = 0, sum(math.prod(tensor.shape) for tensor in tensors)
+    meter(done, total)
+    for tensor in tensors:
+        writer.write_tensor_data(_encode(tensor, quant, head_dim))
+        done += math.prod(tensor.shape)
+        meter(done, total)
     if divisors is not None:
         writer.write_tensor_data(divisors)
 

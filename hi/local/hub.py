@@ -3,14 +3,17 @@
 import logging
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
 from hi.errors import HiError
+from hi.local.progress import Meter, Progress
 
 # What a bare repo name means, best first, when the repo holds GGUF files.
 PREFERRED_QUANTS = ("Q8_0", "Q6_K", "Q4_K_M", "Q4_0", "F16", "BF16", "F32")
@@ -22,12 +25,11 @@ _TEMPLATE = "chat_template.jinja"
 
 
 class Repo:
-    def __init__(self, name: str, *, bars: bool) -> None:
+    def __init__(self, name: str, progress: Progress) -> None:
         # The library warns at length about each retry; the error that follows says it in a line.
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-        if not bars:
-            disable_progress_bars()
         self._name = name
+        self._progress = progress
         with self._explained():
             info = huggingface_hub.model_info(name, timeout=30)
         self._revision = info.sha  # so that every file comes from the same commit
@@ -52,10 +54,13 @@ class Repo:
 
     def download(self, file: str, into: Path | None = None) -> Path:
         """Into the hub's own cache, which other programs share, unless a folder is given."""
-        with self._explained():
+        with self._explained(), ExitStack() as stack:
+            # Entered only if the library makes a bar, which it does not for a file that it has.
+            task = self._progress.task(f"downloading {file}", "bytes")
+            bar = _bar_class(cache(lambda: stack.enter_context(task)))
             return Path(
                 huggingface_hub.hf_hub_download(
-                    self._name, file, revision=self._revision, local_dir=into
+                    self._name, file, revision=self._revision, local_dir=into, tqdm_class=bar
                 )
             )
 
@@ -90,3 +95,36 @@ class Repo:
         except Exception as error:  # from the network, the disk, or the library's Rust downloader
             cause = str(error).partition("\n")[0] or type(error).__name__
             raise HiError(f"cannot download {name} from {constants.ENDPOINT}: {cause}") from error
+
+
+def _bar_class(begin: Callable[[], Meter]) -> type[tqdm]:
+    """The library tells its progress only to bars. These draw nothing, and pass it on."""
+
+    class Bar(tqdm):
+        def __init__(self, *, total: int | None, initial: int = 0, **_: Any) -> None:
+            super().__init__(total=total, disable=True)  # type: ignore[no-untyped-call]
+            self._meter = begin()
+            self._written = self._received = initial
+            self._told: int | None = None
+            self._tell()
+
+        def update(self, n: float | None = 1) -> None:
+            self._written += int(n or 0)
+            self._tell()
+
+        # Xet writes in bursts, long after it receives. Without these two, it makes a second bar.
+        def update_transfer(self, n: int) -> None:
+            self._received += n
+            self._tell()
+
+        def set_transfer_postfix_str(self, *_: Any, **__: Any) -> None:
+            pass
+
+        def _tell(self) -> None:
+            total = int(self.total or 0)
+            done = min(max(self._written, self._received), total)
+            if total and done != self._told:
+                self._told = done
+                self._meter(done, total)
+
+    return Bar

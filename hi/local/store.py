@@ -10,23 +10,17 @@ network and imports nothing heavy, since hi does it at every start.
 import fcntl
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from hi.errors import HiError, UsageError
+from hi.local.progress import Progress
 
 _REPO = re.compile(
     r"(?:(?:https://)?(?:huggingface|hf)\.co/)?(\w[\w.-]{0,95}/\w[\w.-]{0,95})/?(?::(\w{1,32}))?",
     re.ASCII,
 )
-
-
-@dataclass(frozen=True)
-class Progress:
-    note: Callable[[str], None]
-    bars: bool
 
 
 def pull(reference: str, cache: Path, progress: Progress) -> Path:
@@ -58,9 +52,10 @@ def pull(reference: str, cache: Path, progress: Progress) -> Path:
 
 
 def _fetch(repo: str, quant: str | None, entry: Path, progress: Progress) -> None:
-    from hi.local import convert, hub
+    with progress.task(f"looking up {repo}"):
+        from hi.local import convert, hub
 
-    source = hub.Repo(repo, bars=progress.bars)
+        source = hub.Repo(repo, progress)
     folder = entry.parent
     with _locked(folder, progress):
         if entry.exists():
@@ -72,9 +67,9 @@ def _fetch(repo: str, quant: str | None, entry: Path, progress: Progress) -> Non
             file = folder / f"{quant}.gguf"
             if not file.exists():
                 checkpoint = source.download_checkpoint(convert.check_supported)
-                progress.note(f"converting {repo} to {quant}")
-                with _appearing(file) as partial:
-                    convert.convert(checkpoint, partial, quant, name=repo, bar=progress.bars)
+                converting = progress.task(f"converting {repo} to {quant}", "weights")
+                with converting as meter, _appearing(file) as partial:
+                    convert.convert(checkpoint, partial, quant, name=repo, meter=meter)
         if file != entry:
             with _appearing(entry) as partial:
                 partial.symlink_to(file.relative_to(folder))

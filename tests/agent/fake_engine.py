@@ -1,6 +1,7 @@
 """Stands in for `hi-local`. A "model" is a file whose text says how to behave."""
 
 import argparse
+import json
 import os
 import signal
 import sys
@@ -20,6 +21,11 @@ def fail(message, status):
 def pull(model):
     if not model.exists():
         fail(f"no model named {model.name}", 2)
+    if model.read_text().endswith("download"):
+        told = {"doing": "downloading it", "done": 12 * 10**8, "total": 48 * 10**8, "unit": "bytes"}
+        print("a warning", '{"not": "progress"}', json.dumps(told), sep="\n", file=sys.stderr)
+    if model.read_text() == "broken download":
+        fail("the connection was lost", 1)
     if model.read_text() == "slow download":
         model.with_suffix(".pid").write_text(f"{os.getpid()}\n")
         time.sleep(60)
@@ -53,7 +59,7 @@ parser = argparse.ArgumentParser()
 commands = parser.add_subparsers(dest="command")
 pulling, serving = commands.add_parser("pull"), commands.add_parser("serve")
 pulling.add_argument("model", type=Path)
-pulling.add_argument("-q", action="store_true")
+pulling.add_argument("--progress", choices=["json"], required=True)
 serving.add_argument("model", type=Path)
 serving.add_argument("--socket", type=Path, required=True)
 serving.add_argument("--idle-timeout", type=float, required=True)

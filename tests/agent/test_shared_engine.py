@@ -17,11 +17,13 @@ from hi.llm.connect import open_provider
 from hi.llm.engine import Engine, running_engines, stop_engine
 from hi.llm.local import pull
 from hi.llm.messages import Message, Request
-from hi.llm.provider import ModelInfo
-from tests.agent.helpers import has_ended, is_running, pid_in
+from hi.llm.provider import ModelInfo, Progress
+from tests.agent.helpers import eventually, has_ended, is_running, pid_in
 
 FAKE = (sys.executable, str(Path(__file__).with_name("fake_engine.py")))
 REQUEST = Request("system", (Message.user("hello"),))
+DOWNLOAD = [Progress("downloading it", 0.25, "1.2 of 4.8 GB"), Progress("")]
+LOAD = [Progress("loading the model"), Progress("")]
 
 
 @pytest.fixture
@@ -57,12 +59,13 @@ async def test_users_who_come_together_share_one_engine(model, env, tmp_path):
     assert os.getsid(engine.pid) == engine.pid
 
 
-async def test_an_engine_whose_starter_gave_up_is_not_started_twice(model, env):
+async def test_an_engine_whose_starter_gave_up_is_not_started_twice(model, env, events):
     model.with_suffix(".loading").touch()
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(Engine(model, env, FAKE).ensure_running)
+        nursery.start_soon(Engine(model, env, FAKE).ensure_running, events.append)
         await trio.to_thread.run_sync(pid_in, model.with_suffix(".starts"))
         nursery.cancel_scope.cancel()
+    assert events == LOAD
     with trio.move_on_after(0.3):
         await Engine(model, env, FAKE).ensure_running()
     model.with_suffix(".loading").unlink()
@@ -95,25 +98,45 @@ async def test_stop_waits_for_the_engine_to_go(model, env):
     assert await running_engines(env) == []
 
 
-async def test_an_engine_that_cannot_load_gives_its_reason(model, env):
+async def test_each_wait_is_told_and_nothing_is_printed(model, env, events, capfd):
+    model.write_text("quick download")
+    options = {"progress": events.append, "hi_local": FAKE}
+    async with open_provider(Model(str(model)), Config(), env, **options) as provider:
+        await provider.describe()
+        await provider.describe()
+        assert events == DOWNLOAD + LOAD
+        await stop_engine(*await running_engines(env))
+        await provider.complete(REQUEST, lambda event: None)
+    assert events == DOWNLOAD + LOAD + LOAD
+    assert capfd.readouterr() == ("", "")
+
+
+async def test_an_engine_that_cannot_load_gives_its_reason(model, env, events):
     model.write_text("damaged")
     with pytest.raises(HiError, match=r"^the local engine did not start: model.gguf is not a GGUF"):
-        await Engine(model, env, FAKE).ensure_running()
+        await Engine(model, env, FAKE).ensure_running(events.append)
+    assert events == LOAD
 
 
-async def test_a_failed_pull_gives_its_reason_and_status(env, tmp_path):
-    with pytest.raises(HiError, match=r"^no model named absent$") as failure:
-        await pull(str(tmp_path / "absent"), env, progress=False, command=FAKE)
-    assert failure.value.exit_status == 2
+@pytest.mark.parametrize(
+    ("name", "reason", "status", "told"),
+    [("absent", "no model named absent", 2, []), ("there", "the connection was lost", 1, DOWNLOAD)],
+)
+async def test_a_failed_pull_gives_its_reason(env, tmp_path, events, name, reason, status, told):
+    (tmp_path / "there").write_text("broken download")
+    with pytest.raises(HiError) as failure:
+        await pull(str(tmp_path / name), env, events.append, FAKE)
+    assert (str(failure.value), failure.value.exit_status, events) == (reason, status, told)
 
 
-async def test_cancelling_ends_the_download(model, env):
+async def test_cancelling_ends_the_download(model, env, events):
     model.write_text("slow download")
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(lambda: pull(str(model), env, progress=False, command=FAKE))
+        nursery.start_soon(pull, str(model), env, events.append, FAKE)
         pid = await trio.to_thread.run_sync(pid_in, model.with_suffix(".pid"))
+        assert await trio.to_thread.run_sync(eventually, lambda: events)
         nursery.cancel_scope.cancel()
-    assert not is_running(pid)
+    assert not is_running(pid) and events == DOWNLOAD
 
 
 def test_a_folder_that_others_can_enter_is_refused(model, env):

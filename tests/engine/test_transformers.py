@@ -90,7 +90,7 @@ def test_a_random_llama_converts_to_the_same_logits(tmp_path, record, rope):
     transformers.LlamaForCausalLM(config).to(torch.bfloat16).save_pretrained(tmp_path)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(Path(hf_hub_download(oracle.MODEL, name)), tmp_path)
-    convert.convert(tmp_path, tmp_path / "m.gguf", "F16", name="random", bar=False)
+    convert.convert(tmp_path, tmp_path / "m.gguf", "F16", name="random", meter=lambda *_: None)
     tokens = record["tokens"][:200]
     expected = oracle.transformers_logits(tmp_path, tokens)
     np.testing.assert_allclose(our_logits(tmp_path / "m.gguf", tokens), expected, atol=0.03)

@@ -1,5 +1,6 @@
 """`hi-local pull`, against a hub on loopback."""
 
+import fcntl
 import json
 import os
 import signal
@@ -14,6 +15,9 @@ import safetensors.numpy
 import tokenizers
 
 from hi import _hi
+from hi.cli.progress import JsonLines
+from hi.llm import local
+from hi.llm.provider import Progress
 from tests.gguf_files import CHATML, N_VOCAB, Format, llama_parts, vocabulary, write_llama
 from tests.local.fake_hub import FakeHub
 from tests.local.serving import HI_LOCAL, assert_one_error_line, hi_local, serving, wait_until
@@ -78,13 +82,59 @@ def stored_models(env):
 def test_a_checkpoint_is_converted_once_and_then_found_offline(hub, env):
     hub.files = checkpoint()
     first = hi_local("pull", "acme/model", env=env)
-    assert "100%" in first.stderr and first.stdout.endswith("/Q8_0.gguf\n")
+    assert "downloading config.json: 100%" in first.stderr and "to Q8_0: 100%" in first.stderr
+    assert first.stdout.endswith("/Q8_0.gguf\n")
     hub.close()
     for spelling in ("acme/model", " ACME/Model:q8_0 ", "https://huggingface.co/acme/model"):
         again = hi_local("pull", spelling, env=env)
         assert (again.stdout, again.stderr) == (first.stdout, "")
     with serving(first.stdout.strip()) as server:
         assert server.chat(max_tokens=3, temperature=0).usage.prompt_tokens == 21
+
+
+async def test_hi_hears_of_each_download_and_conversion_once(hub, env, events, capfd):
+    hub.files = checkpoint()
+    path = await local.pull("acme/model", env, events.append)
+    last = {event.doing: event for event in events}
+    measured = [*(f"downloading {name}" for name in hub.files), "converting acme/model to Q8_0"]
+    assert list(last) == ["looking up acme/model", *measured, ""]
+    for doing in measured:
+        shares = [e.share for e in events if e.doing == doing and e.share is not None]
+        assert shares == sorted(set(shares)) and (shares[0], shares[-1]) == (0, 1)
+    size = len(hub.files["config.json"])
+    assert last["downloading config.json"].amount == f"{size} of {size} bytes"
+    weights = sum(tensor.size for tensor in llama_parts(hidden=96)[1].values()) / 1000
+    assert last[measured[-1]].amount.endswith(f" of {weights:.1f} thousand weights")
+
+    events.clear()
+    assert await local.pull("acme/model", env, events.append) == path and events == []
+    await local.pull("acme/model:F16", env, events.append)
+    assert {event.doing.partition(" ")[0] for event in events} == {"looking", "converting", ""}
+    assert capfd.readouterr() == ("", "")
+
+
+async def test_hi_hears_that_another_pull_is_in_the_way(hub, env, events):
+    def hear(event):
+        events.append(event)
+        if event.doing.startswith("waiting"):
+            lock.close()
+
+    hub.files = checkpoint()
+    (folder := env["XDG_CACHE_HOME"] / "hi/models-v1/acme/model").mkdir(parents=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        await local.pull("acme/model", env, hear)
+    assert events[1] == Progress("waiting for another hi-local that is fetching this model")
+
+
+def test_progress_is_written_ten_times_a_second_and_at_the_end(monkeypatch, capsys):
+    with JsonLines().task("counting", "sheep") as meter, monkeypatch.context() as patch:
+        for done in range(31):
+            patch.setattr("time.monotonic", lambda done=done: done / 64)
+            meter(done, 30)
+    lines = [json.loads(line) for line in capsys.readouterr().err.splitlines()]
+    assert [line.get("done") for line in lines] == [None, 0, 7, 14, 21, 28, 30]
+    assert lines[-1] == {"doing": "counting", "done": 30, "total": 30, "unit": "sheep"}
 
 
 @pytest.mark.parametrize(("quant", "tolerance"), [("F16", 0.001), ("Q8_0", 0.01), ("Q4_0", 0.15)])
@@ -139,7 +189,7 @@ def test_pulls_at_the_same_time_convert_once(hub, env):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     pulls = [subprocess.Popen([HI_LOCAL, "pull", "acme/model"], env=env, **pipes) for _ in range(3)]
     paths, notes = zip(*(process.communicate() for process in pulls), strict=True)
-    assert set(paths) == {f"{pull(env)}\n"} and "".join(notes).count("converting") == 1
+    assert set(paths) == {f"{pull(env)}\n"} and sum("converting" in each for each in notes) == 1
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ palette and sets no background, so that its colours suit a light theme as well a
 """
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
@@ -20,13 +21,19 @@ DIM, BOLD = "dim", "bold"
 ACCENT, GOOD, BAD, WARNING = "ansicyan", "ansigreen", "ansired", "ansiyellow"
 CURSOR: Span = ("cursor", "")
 
-_WORD = re.compile(r" +|[^ ]+")
 _TAB = "    "
+# Finding clusters is slow, so spare it where each character is one cell: Latin, Cyrillic,
+# punctuation, arrows, lines and bullets.
+_NARROW = re.compile(
+    "[ -~\xa0-\xac\xae-\u02ff\u0400-\u0482\u2010-\u2027\u2190-\u21ff\u2500-\u25fc]*"
+)
+# In the shape of a line, the two cells of a wide character.
+_LEFT, _RIGHT = "\x01", "\x02"
 
 
 def cells(text: str) -> Iterator[tuple[str, int]]:
     """Each character as people see it, such as a joined emoji, and its width."""
-    if text.isascii():
+    if _is_narrow(text):
         return ((character, 1) for character in text)
     return ((cluster, _cluster_width(cluster)) for cluster in wcwidth.iter_graphemes(text))
 
@@ -62,43 +69,17 @@ def wrap(row: Iterable[Span], width: int, first: Row = (), rest: Row | None = No
     """Broken at line feeds, between words, and inside a word that is longer than a line.
 
     `first` stands before the first line, and `rest` before the others: by default, as many blanks.
+    Blanks keep their cells, except one that falls just past the edge: the break stands for it.
     """
-    margin = width_of(first)
-    if margin > width - 2:
-        first, rest, margin = (), (), 0
-    rest = [("", " " * margin)] * bool(margin) if rest is None else rest
-    lines = _break(row, max(width - margin, 2))
+    first = [(style, _printable(text)) for style, text in first]
+    if rest is None:
+        rest = [("", " " * width_of(first))] if first else []
+    rest = [(style, _printable(text)) for style, text in rest]
+    room = width - max(width_of(first), width_of(rest))
+    if room < 2:
+        first, rest, room = [], [], max(width, 2)
+    lines = (part for line in _lines(row) for part in _break(line, room))
     return [[*(rest if number else first), *line] for number, line in enumerate(lines)]
-
-
-def _break(row: Iterable[Span], width: int) -> Iterator[list[Span]]:
-    for line in _lines(row):
-        if width_of(line) <= width:
-            yield line
-            continue
-        filled: list[Span] = []
-        room = width
-        for word in _words(line):
-            size = width_of(word)
-            is_blank = not any(text.strip(" ") for _, text in word)
-            if room < size <= width and not is_blank:
-                yield filled
-                filled, room = [], width
-            for span in word:
-                style, text = span
-                if not text:
-                    filled.append(span)
-                pieces = [(text, _width(text))] if size <= room else cells(text)
-                for at, (piece, taken) in enumerate(pieces):
-                    if taken > room:
-                        yield filled
-                        filled, room = [], width
-                        if piece == " " and at == 0:
-                            continue  # the break stands for it
-                    _extend(filled, style, piece)
-                    room -= taken
-                size -= _width(text)
-        yield filled
 
 
 def _lines(row: Iterable[Span]) -> Iterator[list[Span]]:
@@ -117,28 +98,60 @@ def _lines(row: Iterable[Span]) -> Iterator[list[Span]]:
     yield line
 
 
-def _words(line: Row) -> Iterator[list[Span]]:
-    """Runs of blanks, and what lies between them, which may be in several styles."""
-    word: list[Span] = []
-    is_blank = False
-    for span in line:
-        if not span[1]:
-            word.append(span)
-        for piece in _WORD.findall(span[1]):
-            if word and is_blank != (piece[0] == " "):
-                marks = [word.pop()] if not word[-1][1] else []
-                yield word
-                word = marks
-            word.append((span[0], piece))
-            is_blank = piece[0] == " "
-    yield word
+def _break(line: list[Span], width: int) -> list[list[Span]]:
+    shape, offsets = _shape(line)
+    if len(shape) <= width:
+        return [line]
+    ranges = [(offsets[start], offsets[end]) for start, end in _ranges(shape, width)]
+    starts = [start for start, _ in ranges]
+    rows: list[list[Span]] = [[] for _ in ranges]
+    at = 0
+    for style, text in line:
+        first = bisect_right(starts, at) - 1
+        if not text:
+            rows[first].append((style, text))
+        for number in range(first, bisect_left(starts, at + len(text))):
+            start, end = ranges[number]
+            if piece := text[max(start - at, 0) : end - at]:
+                rows[number].append((style, piece))
+        at += len(text)
+    return rows
 
 
-def _extend(row: list[Span], style: str, text: str) -> None:
-    if row and row[-1][0] == style and row[-1][1]:
-        row[-1] = (style, row[-1][1] + text)
-    elif text:
-        row.append((style, text))
+def _shape(line: Row) -> tuple[str, Sequence[int]]:
+    """A character for each cell, and where in the line's text each cell starts and the last ends.
+
+    What has no width shares the cell that follows it.
+    """
+    text = "".join(text for _, text in line)
+    if _is_narrow(text):
+        return text, range(len(text) + 1)
+    shape, offsets, at = [], [0], 0
+    for _, text in line:
+        for cluster, width in cells(text):
+            at += len(cluster)
+            if width == 2:
+                shape.append(_LEFT + _RIGHT)
+            elif width == 1:
+                shape.append(" " if cluster == " " and at == offsets[-1] + 1 else "x")
+            offsets += [at] * width
+    offsets[-1] = at
+    return "".join(shape), offsets
+
+
+def _ranges(shape: str, width: int) -> Iterator[tuple[int, int]]:
+    """The cells of each row. Chinese has no blanks, so a row may end beside any wide character."""
+    start = 0
+    while (end := start + width) < len(shape):
+        if shape[end] == _RIGHT:
+            end -= 1
+        elif shape[end] not in (" ", _LEFT):
+            word = max(shape.rfind(" ", start, end), shape.rfind(_RIGHT, start, end)) + 1
+            if shape[start:word].strip(" "):
+                end = word
+        yield start, end
+        start = end + (shape[end] == " ")
+    yield start, len(shape)
 
 
 def _start_of(text: str, room: int) -> str:
@@ -154,8 +167,12 @@ def _printable(text: str) -> str:
     return inert(text).replace("\t", _TAB)
 
 
+def _is_narrow(text: str) -> bool:
+    return text.isascii() or _NARROW.fullmatch(text) is not None
+
+
 def _width(text: str) -> int:
-    return len(text) if text.isascii() else sum(width for _, width in cells(text))
+    return len(text) if _is_narrow(text) else sum(width for _, width in cells(text))
 
 
 @lru_cache(maxsize=4096)

@@ -18,8 +18,8 @@ _LONGEST_CODE = 200_000
 # does no harm, which is tried every few lines, and in any case at this many characters.
 _TRY_EVERY = 24
 _LONGEST_UNSETTLED = 8_000
-# Many lexers know a comment, a string or a function only once they can see its end.
-_ENDINGS = ("EOF", 'x */ --> """ ` ]] } </style></script>')
+# Many lexers know a comment or a string only once they can see its end.
+_ENDINGS = ("EOF", 'x */ --> """ ` ]] </style></script>')
 
 _STYLES = {
     "Comment": DIM,

@@ -2,28 +2,49 @@
 
 import argparse
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from hi import __version__
-from hi.cli.arguments import Parser, whole_number
+from hi.cli.arguments import Completion, Parser, whole_number
 
+Group = argparse._ArgumentGroup
+
+_USAGE = """\
+%(prog)s [options]            chat; /help lists the commands
+       %(prog)s [options] "TASK"     do one turn, and exit"""
+_DESCRIPTION = """\
+A coding agent that keeps working until the project's tests pass. The chat takes
+the full screen, or goes line by line with --plain or piped input."""
 _EXAMPLES = """\
 examples:
-  hi --provider local -m HuggingFaceTB/SmolLM2-1.7B-Instruct --auto-verify "fix the tests"
+  hi                                    chat about this folder
+  hi -c                                 go on with its latest session
+  hi --auto-verify "fix the tests"      work until the project's check passes
+  hi --undo                             take that back
   hi -m anthropic/claude-sonnet-4 --verify "cargo test" "add a --json flag"
+  hi --provider local -m HuggingFaceTB/SmolLM2-1.7B-Instruct
   hi -p sonnet -t high @screenshot.png "make the page look like this"
   cat data.json | hi -q "extract every email address" | sort -u
+  eval "$(hi --completion bash)"        in ~/.bashrc
 
-exit status: 0 done, and the check passed; 1 failed; 2 wrong usage or set-up;
-3 the check passes only with changed tests; 130 interrupted
+exit status:
+  0  done, and any check passed     3    passed only with changed tests
+  1  failed                         130  interrupted
+  2  wrong usage or set-up
 """
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parse(argv)
+        if args.names:
+            from hi.cli.names import names
+
+            sys.stdout.write(names(args.names, Path(), os.environ))
+            return 0
         # Importing makes many objects and next to no garbage, so collecting is wasted on it.
         gc.disable()
         from hi.cli.run import Run
@@ -49,123 +70,165 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = Parser(
-        prog="hi",
-        usage='%(prog)s [options] "TASK"',
-        description="A coding agent that keeps working until the project's tests pass.",
-        epilog=_EXAMPLES,
+        prog="hi", usage=_USAGE, description=_DESCRIPTION, epilog=_EXAMPLES, add_help=False
     )
-    parser.add_argument(
+    for title, fill in {
+        "task": _task,
+        "model": _model,
+        "requests": _requests,
+        "check": _check,
+        "limits": _limits,
+        "sessions": _sessions,
+        "context": _context,
+        "output": _output,
+        "set-up": _set_up,
+    }.items():
+        fill(parser.add_argument_group(title))
+    return parser
+
+
+def _task(group: Group) -> None:
+    group.add_argument(
         "task",
         nargs="*",
         metavar="TASK",
         help="@FILE attaches text or an image; piped input is added",
     )
-    parser.add_argument("--version", action="version", version=f"hi {__version__}")
 
-    model = parser.add_argument_group("model")
-    model.add_argument(
-        "-m", "--model", help="NAME, PROVIDER/NAME, REPO[:QUANT] or FILE.gguf (HI_MODEL)"
+
+def _model(group: Group) -> None:
+    add = group.add_argument
+    add(
+        "-m",
+        "--model",
+        metavar="MODEL",
+        help="NAME, PROVIDER/NAME, REPO[:QUANT] or FILE.gguf (HI_MODEL)",
     )
-    model.add_argument(
+    add(
         "-p",
         "--profile",
         action="append",
         default=[],
-        metavar="NAME",
-        help="a profile from the config; text with a space in it is a task",
+        metavar="PROFILE",
+        help="one from the config; text with a space is a task",
     )
-    model.add_argument(
+    add(
         "--provider",
-        metavar="NAME",
+        metavar="PROVIDER",
         help="openai (any compatible endpoint), anthropic, google, pipenetwork, ollama, "
         "local (hi's own engine) or one from the config (HI_PROVIDER)",
     )
-    model.add_argument("--base-url", metavar="URL", help="default: the provider's (HI_BASE_URL)")
-    model.add_argument("--api-key", metavar="KEY", help="better set as HI_API_KEY")
-    model.add_argument(
-        "-t", "--effort", metavar="LEVEL", help="off, minimal, low, medium, high, xhigh or max"
-    )
-    model.add_argument("--max-tokens", metavar="N", help="the longest reply, reasoning included")
-    model.add_argument("--context-window", metavar="N", help="the model's window, in tokens")
-    model.add_argument(
+    add("--base-url", metavar="URL", help="in place of the provider's own (HI_BASE_URL)")
+    add("--api-key", metavar="KEY", help="better set as HI_API_KEY")
+    add(
         "--fallback",
         action="append",
         metavar="PROFILE",
-        help="who takes over if the model fails; may be repeated",
+        help="takes over if the model fails; may be repeated",
     )
-    model.add_argument(
-        "--compat", metavar="MODE", help="auto simplifies a refused request; strict does not"
-    )
-    model.add_argument("--tool-mode", metavar="MODE", help="auto, required, chat-only or read-only")
-    model.add_argument(
-        "--style", default="auto", help="tools, lean, or auto: lean for small or tool-less models"
-    )
-    model.add_argument("--list-models", action="store_true", help="print what the provider offers")
+    add("--list-models", action="store_true", help="print the models that the provider offers")
 
-    config = parser.add_argument_group("settings")
-    config.add_argument("--config", metavar="FILE", help="read this file and no other")
-    config.add_argument("--approve", action="store_true", help="trust this project's settings")
-    config.add_argument("--proxy", metavar="URL", help="an HTTP(S) or SOCKS5 proxy; '' for none")
 
-    check = parser.add_argument_group("check")
-    command = check.add_mutually_exclusive_group()
-    command.add_argument("--verify", metavar="COMMAND", help="work until COMMAND exits 0")
-    command.add_argument("--auto-verify", action="store_true", help="find the project's own check")
-    check.add_argument(
+def _requests(group: Group) -> None:
+    add = group.add_argument
+    add("-t", "--effort", metavar="LEVEL", help="off, minimal, low, medium, high, xhigh or max")
+    add("--max-tokens", metavar="N", help="the longest reply, reasoning included")
+    add("--context-window", metavar="N", help="the model's window, in tokens")
+    add(
+        "--style",
+        default="auto",
+        help="tools, lean, or auto: lean for a model that is small or has no tools",
+    )
+    add("--compat", metavar="MODE", help="auto simplifies a refused request; strict does not")
+
+
+def _check(group: Group) -> None:
+    add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    either("--verify", metavar="COMMAND", help="work until COMMAND exits 0")
+    either("--auto-verify", action="store_true", help="work until the project's own check passes")
+    add(
         "--max-verify",
         type=whole_number(0),
         metavar="N",
-        help="further rounds after a failed check (default: 2; lean: 8)",
+        help="rounds after a failed check (default: 2; lean: 8)",
     )
-    check.add_argument(
+    add(
         "--verify-timeout",
         type=whole_number(1),
         metavar="SECONDS",
         help="for each stage (default: 1800; lean: 120)",
     )
+    add("--allow-test-changes", action="store_true", help="accept a pass that needs changed tests")
 
-    check.add_argument(
-        "--allow-test-changes", action="store_true", help="accept a pass that needs changed tests"
-    )
 
-    session = parser.add_argument_group("session")
-    which = session.add_mutually_exclusive_group()
-    which.add_argument(
-        "-c", "--continue", dest="continue_latest", action="store_true", help="this folder's latest"
-    )
-    which.add_argument("--resume", metavar="ID", help="go on with that session")
-    session.add_argument("--list-sessions", action="store_true", help="print the saved ones")
-    session.add_argument("--no-save", action="store_true", help="keep no record of this run")
-    session.add_argument("--sessions-dir", metavar="FOLDER", help="where sessions are kept")
-    session.add_argument("--undo", action="store_true", help="take back the last turn's changes")
-
-    context = parser.add_argument_group("context")
-    context.add_argument(
-        "--compact", choices=["hybrid", "full", "elide"], help="shorten a resumed session first"
-    )
-    context.add_argument("--no-auto-compact", action="store_true", help="never shorten it unasked")
-    context.add_argument("--remember", action="store_true", help="add lessons to .hi/memory.md")
-    context.add_argument("--no-memory", action="store_true", help="leave that file out")
-    context.add_argument("--no-mcp", action="store_true", help="start no MCP server")
-    context.add_argument("--no-skills", action="store_true", help="offer no skills")
-
-    run = parser.add_argument_group("run")
-    run.add_argument("--plain", action="store_true", help="chat line by line, not full screen")
-    run.add_argument("--verbose", action="store_true", help="show what a chat has loaded")
-    run.add_argument("--ask", action="store_true", help="ask before each write and command")
-    run.add_argument(
+def _limits(group: Group) -> None:
+    add = group.add_argument
+    add("--ask", action="store_true", help="ask before each write and command")
+    add("--tool-mode", metavar="MODE", help="auto, required, chat-only or read-only")
+    add(
         "--max-steps",
         type=whole_number(1),
         metavar="N",
-        help="most model requests (default: 80 to 200, by the kind of task)",
+        help="most model requests (default: 80 to 200, by task)",
     )
-    run.add_argument("--max-cost", metavar="DOLLARS", help="make no request once this is spent")
-    run.add_argument(
-        "--output", choices=["text", "json"], default="text", help="json: one event a line"
+    add("--max-cost", metavar="DOLLARS", help="make no request once this is spent")
+
+
+def _sessions(group: Group) -> None:
+    add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    either(
+        "-c",
+        "--continue",
+        dest="continue_latest",
+        action="store_true",
+        help="go on with this folder's latest session",
     )
-    run.add_argument("-q", "--quiet", action="store_true", help="print only the answer")
-    run.add_argument("--report", type=Path, metavar="PATH", help="write a JSON report of the run")
-    return parser
+    either("--resume", metavar="SESSION", help="go on with the session that has this id")
+    add("--list-sessions", action="store_true", help="print the saved sessions")
+    add("--no-save", action="store_true", help="keep no record of this run")
+    add("--sessions-dir", metavar="FOLDER", help="where sessions are kept")
+    add("--undo", action="store_true", help="take back the last turn's changes")
+
+
+def _context(group: Group) -> None:
+    add = group.add_argument
+    add(
+        "--compact",
+        choices=["hybrid", "full", "elide"],
+        metavar="KIND",
+        help="shorten a resumed session: hybrid, full or elide",
+    )
+    add("--no-auto-compact", action="store_true", help="never shorten the session unasked")
+    add("--remember", action="store_true", help="add the session's lessons to .hi/memory.md")
+    add("--no-memory", action="store_true", help="leave .hi/memory.md out")
+    add("--no-mcp", action="store_true", help="start no MCP server")
+    add("--no-skills", action="store_true", help="offer no skills")
+
+
+def _output(group: Group) -> None:
+    add = group.add_argument
+    add("--plain", action="store_true", help="chat line by line, not full screen")
+    add("--verbose", action="store_true", help="show the start-up summary despite quiet_startup")
+    add("-q", "--quiet", action="store_true", help="print only the answer")
+    add(
+        "--output",
+        choices=["text", "json"],
+        default="text",
+        metavar="FORMAT",
+        help="text, or json: one event a line",
+    )
+    add("--report", type=Path, metavar="FILE", help="write a JSON report of the run")
+
+
+def _set_up(group: Group) -> None:
+    add = group.add_argument
+    add("--config", metavar="FILE", help="read this config file and no other")
+    add("--approve", action="store_true", help="trust this project's settings")
+    add("--proxy", metavar="URL", help="an HTTP(S) or SOCKS5 proxy; '' for none")
+    add("--completion", action=Completion)
+    add("--names", choices=["profiles", "providers", "sessions"], help=argparse.SUPPRESS)
+    add("--version", action="version", version=f"hi {__version__}", help="print hi's version")
+    add("-h", "--help", action="help", help="print this help")
 
 
 if __name__ == "__main__":

@@ -6,15 +6,39 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=28)
+
+    def _format_action_invocation(self, action: argparse.Action) -> str:
+        """`-m, --model MODEL`, as from Python 3.13, and not `-m MODEL, --model MODEL`."""
+        *others, last = super()._format_action_invocation(action).split(", ")
+        return ", ".join([*(each.split()[0] for each in others), last])
+
+
 class Parser(argparse.ArgumentParser):
     """Reports wrong usage in one line, and takes no abbreviations, which new flags would break."""
 
     def __init__(self, **options: Any) -> None:
-        formatter = argparse.RawDescriptionHelpFormatter
-        super().__init__(formatter_class=formatter, allow_abbrev=False, **options)
+        super().__init__(formatter_class=_Formatter, allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog.split()[0]}: error: {message} (see {self.prog} --help)\n")
+
+
+class Completion(argparse.Action):
+    """Prints the script for a shell and exits, as --version does."""
+
+    def __init__(self, option_strings: list[str], dest: str) -> None:
+        help = "print the Tab completion for bash, zsh or fish"
+        shells = ("bash", "zsh", "fish")
+        super().__init__(option_strings, dest, choices=shells, metavar="SHELL", help=help)
+
+    def __call__(self, parser: argparse.ArgumentParser, _: object, shell: Any, *__: Any) -> None:
+        from hi.cli.completion import script
+
+        sys.stdout.write(script(parser, shell))
+        parser.exit()
 
 
 def whole_number(least: int, most: int = sys.maxsize) -> Callable[[str], int]:

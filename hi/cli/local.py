@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from hi import __version__
-from hi.cli.arguments import Parser, whole_number
+from hi.cli.arguments import Completion, Parser, whole_number
 from hi.cli.progress import Bars, JsonLines, tell
 from hi.config.paths import cache_dir
 from hi.errors import HiError
@@ -40,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="hi-local", description="Runs models on this machine.", epilog=_EXAMPLES)
     parser.add_argument("--version", action="version", version=f"hi-local {__version__}")
+    parser.add_argument("--completion", action=Completion)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     pull = commands.add_parser("pull", help="download a model and print its GGUF file's path")
@@ -47,27 +48,37 @@ def _parser() -> argparse.ArgumentParser:
     pull.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     shown = pull.add_mutually_exclusive_group()
     shown.add_argument("-q", "--quiet", action="store_true", help="show no progress")
-    shown.add_argument("--progress", choices=_PROGRESS, help="on stderr; json: one object a line")
+    shown.add_argument("--progress", choices=_PROGRESS, help="json: one object a line, on stderr")
 
     serve = commands.add_parser("serve", help="serve a model over the OpenAI chat API")
     serve.set_defaults(run=_serve)
     serve.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     serve.add_argument("--backend", default="auto", help="auto (the default) or cpu")
-    serve.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     serve.add_argument(
-        "--port", type=whole_number(0, 65535), default=8080, help="default: 8080; 0: any free one"
+        "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
     )
-    serve.add_argument("--socket", type=Path, help="listen on this Unix socket instead")
+    serve.add_argument(
+        "--port",
+        type=whole_number(0, 65535),
+        default=8080,
+        help="where to listen; 0: any free one (default: 8080)",
+    )
+    serve.add_argument(
+        "--socket", type=Path, metavar="PATH", help="listen on this Unix socket instead"
+    )
     serve.add_argument("--model-id", help="the model's name in the API (default: MODEL's)")
     serve.add_argument(
-        "--threads", type=whole_number(1, 1024), default=0, help="default: one for each core"
+        "--threads",
+        type=whole_number(1, 1024),
+        default=0,
+        help="for the model (default: one for each core)",
     )
     serve.add_argument(
         "--ctx-size",
         type=whole_number(2, 1 << 24),
         default=0,
         metavar="TOKENS",
-        help="default: the model's own, as far as a quarter of memory holds it",
+        help="the window (default: the model's own, as far as a quarter of memory holds it)",
     )
     serve.add_argument(
         "--idle-timeout",

@@ -24,7 +24,7 @@ from hi.errors import UsageError
 from hi.llm.errors import ErrorKind, ProviderError, Unreachable, refusal, summary
 from hi.llm.framing import Lines, ServerSentEvents
 from hi.llm.messages import Json
-from hi.llm.network import UNTRUSTED_HINT, Network, causes
+from hi.llm.network import UNTRUSTED_HINT, Network, causes, is_untrusted
 from hi.llm.settled import to_json
 
 # httpx imports its own command line, with rich and click, and httpcore imports HTTP/2, unless
@@ -94,8 +94,7 @@ class Http:
         except (httpx.InvalidURL, ValueError):
             raise UsageError(f"the base URL {URL_FORM}") from None
         is_tls = url.scheme == "https"
-        address = network.proxy_for(url.scheme, url.host, url.port or (443 if is_tls else 80))
-        proxy = _proxy_url(address) if address else None
+        proxy = network.proxy_to(url)
         is_proxy_tls = proxy is not None and proxy.scheme == "https"
         authorities = network.authorities() if is_tls or is_proxy_tls else _no_authorities()
         transport = httpx.AsyncHTTPTransport(
@@ -206,8 +205,7 @@ class Http:
             raise httpx.ConnectTimeout("")
 
     def _finds_more_authorities(self, error: Exception) -> bool:
-        is_untrusted = isinstance(_root_cause(error), ssl.SSLCertVerificationError)
-        if not is_untrusted or self._partial_authorities is None:
+        if not is_untrusted(error) or self._partial_authorities is None:
             return False
         self._partial_authorities.set_default_verify_paths()
         self._partial_authorities = None
@@ -240,15 +238,13 @@ class Http:
                 hint = "check the proxy's user name and password"
                 message = f"cannot reach {self.name}: it refused the login ({hint})"
                 raise ProviderError(ErrorKind.AUTH, message) from error
-            cause = _root_cause(error)
-            is_untrusted = isinstance(cause, ssl.SSLCertVerificationError)
             hint = "check the base URL, and that the server is running"
-            if is_untrusted:
+            if is_untrusted(error):
                 hint = UNTRUSTED_HINT
             elif self.name.endswith("proxy"):
                 hint = "check the proxy's settings, and the base URL"
             message = f"cannot reach {self.name}: {self._describe(error)} ({hint})"
-            raise Unreachable(message, is_final=is_untrusted) from error
+            raise Unreachable(message, is_final=is_untrusted(error)) from error
         except (httpx.RequestError, ssl.SSLError) as error:
             message = f"lost the connection to {self.name}: {self._describe(error)}"
             raise ProviderError(ErrorKind.NETWORK, message) from error
@@ -326,22 +322,6 @@ class _Metered:
         if not chunk:
             raise StopAsyncIteration
         return chunk
-
-
-def _proxy_url(address: str) -> httpx.URL:
-    """Its errors do not repeat the text, since that may hold a password."""
-    # Part of the login would be taken for the host.
-    if re.search(r"[/?#].*@", address.partition("://")[2]):
-        raise UsageError("in the proxy's user name and password, write / ? # as %2F %3F %23")
-    with suppress(ValueError, httpx.InvalidURL):
-        url = httpx.URL(address)
-        login_bytes = max(len(each.encode()) for each in (url.username, url.password))
-        if url.scheme.startswith("socks") and login_bytes > 255:
-            raise UsageError("a SOCKS5 proxy takes no user name or password over 255 bytes")
-        is_known = url.scheme in ("http", "https", "socks5", "socks5h")
-        if is_known and url.host and (url.port or 0) < 65536:
-            return url
-    raise UsageError("the proxy must be an http, https, socks5 or socks5h URL")
 
 
 def _no_authorities() -> ssl.SSLContext:

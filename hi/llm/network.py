@@ -6,14 +6,22 @@ ranges, and fails on a bracketed IPv6 entry.
 
 import ipaddress
 import os
+import re
 import ssl
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from hi.config.schema import ProxySettings
 from hi.errors import UsageError
+
+if TYPE_CHECKING:
+    import httpx
+    import httpx2
+
+Url = TypeVar("Url", "httpx.URL", "httpx2.URL")
 
 UNTRUSTED_HINT = "if a private authority signed it, set SSL_CERT_FILE or [proxy] ca_file"
 _THIS_MACHINE = ("localhost", "127.0.0.0/8", "0.0.0.0", "::1")
@@ -23,6 +31,12 @@ _THIS_MACHINE = ("localhost", "127.0.0.0/8", "0.0.0.0", "::1")
 class Network:
     settings: ProxySettings = field(default_factory=ProxySettings)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def proxy_to(self, url: Url) -> Url | None:
+        """Raises UsageError for a faulty one, without its text, since that may hold a password."""
+        port = url.port or (443 if url.scheme == "https" else 80)
+        address = self.proxy_for(url.scheme, url.host, port)
+        return _checked(address, type(url)) if address else None
 
     def proxy_for(self, scheme: str, host: str, port: int) -> str | None:
         proxy = self.settings.url
@@ -88,6 +102,10 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         yield from causes(inner)
 
 
+def is_untrusted(error: BaseException) -> bool:
+    return any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes(error))
+
+
 def _system_authorities() -> ssl.SSLContext:
     # Linux keeps them twice. OpenSSL takes from the folder just the one that it needs, whereas
     # the bundle takes 25 to 50 ms to parse, and truststore parses it for each connection. People do
@@ -105,6 +123,24 @@ def _system_authorities() -> ssl.SSLContext:
 def _with_scheme(proxy: str) -> str:
     # GNOME's settings export `socks://`, and mean version 5.
     return proxy.replace("socks://", "socks5://") if "://" in proxy else f"http://{proxy}"
+
+
+def _checked(proxy: str, parse: type[Url]) -> Url:
+    # Part of the login would be taken for the host.
+    if re.search(r"[/?#].*@", proxy.partition("://")[2]):
+        raise UsageError("in the proxy's user name and password, write / ? # as %2F %3F %23")
+    wrong = UsageError("the proxy must be an http, https, socks5 or socks5h URL")
+    try:
+        url = parse(proxy)
+        has_address = url.host and (url.port or 0) < 65536
+        login_bytes = max(len(each.encode()) for each in (url.username, url.password))
+    except Exception:  # each of the two libraries has an InvalidURL of its own
+        raise wrong from None
+    if url.scheme not in ("http", "https", "socks5", "socks5h") or not has_address:
+        raise wrong
+    if url.scheme.startswith("socks") and login_bytes > 255:
+        raise UsageError("a SOCKS5 proxy takes no user name or password over 255 bytes")
+    return url
 
 
 def _covers(entry: str, host: str) -> bool:

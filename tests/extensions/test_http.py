@@ -1,6 +1,8 @@
 """Remote servers, played by one that is built on the official SDK."""
 
 import json
+import ssl
+import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,8 +17,9 @@ from hi.config.schema import McpTransport, ProxySettings
 from hi.llm.network import Network
 from hi.tools.mcp.hub import State
 from hi.tools.mcp.server import Remote, Server
+from tests.agent.helpers import needs
 from tests.extensions.helpers import connected, until
-from tests.programs.peers import FAR, far, peer, stay_silent
+from tests.programs.peers import FAR, far, peer, stay_silent, tunnelling
 from tests.programs.running import free_port, is_listening, program, running
 
 TOKEN = "tok-4f9a77c1e2"
@@ -188,6 +191,44 @@ async def test_a_private_authority_is_trusted_where_hi_trusts_it(workspace, real
         network = Network(ProxySettings(ca_file=real.ca_file))
     async with connected(workspace, remote(f"{real.secure_url}/mcp"), network=network) as mcp:
         assert await mcp.call("s_repeat", times=1) == "x"
+
+
+@needs("openssl")
+@pytest.mark.skipif(sys.platform != "linux", reason="the system's store is not OpenSSL's")
+@pytest.mark.parametrize(
+    ("path", "scheme"), [("/mcp", None), ("/sse", None), ("/mcp", "http"), ("/mcp", "https")]
+)
+async def test_an_authority_that_only_the_systems_bundle_has_is_trusted(
+    workspace, real, tmp_path, monkeypatch, path, scheme
+):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    subprocess.run(["openssl", "rehash", tmp_path], check=True)
+    # These move OpenSSL's own store. hi is given an empty environment, so it does not see them.
+    monkeypatch.setenv("SSL_CERT_FILE", real.ca_file)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(Path(real.ca_file).with_name("own.pem"))
+    with peer(tunnelling(tls if scheme == "https" else None)) as proxy:
+        network = Network(ProxySettings(scheme and f"{scheme}://{proxy}"))
+        server = remote(far(real.secure_url + path))
+        async with connected(workspace, server, network=network) as mcp:
+            assert await mcp.call("s_repeat", times=1) == "x"
+
+
+@pytest.mark.parametrize(
+    ("url", "reason"),
+    [
+        ("http://127.0.0.1:1#guess@127.0.0.1:1", "write / ? # as"),
+        (f"socks5://ann:{'guess' * 52}@127.0.0.1:1", "over 255 bytes"),
+        ("http://ann:guess@127.0.0.1:65536", "must be an http, https"),
+    ],
+    ids=["hash", "length", "port"],
+)
+async def test_a_bad_proxy_url_is_refused_as_it_is_for_a_model(workspace, real, url, reason):
+    network = Network(ProxySettings(url))
+    async with connected(workspace, remote(far(real.url)), network=network) as mcp:
+        warning = await mcp.failure()
+    assert reason in warning and "guess" not in warning
 
 
 async def test_an_unknown_authority_is_one_clear_warning(workspace, real):

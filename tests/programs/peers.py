@@ -1,5 +1,6 @@
 """Peers on loopback that stand for a far host, or for one that misbehaves."""
 
+import select
 import socket
 import threading
 from contextlib import contextmanager, suppress
@@ -41,5 +42,20 @@ def answering(data):
         connection.sendall(data)
         connection.shutdown(socket.SHUT_WR)
         stay_silent(connection)
+
+    return behave
+
+
+def tunnelling(tls=None):
+    """A proxy that takes CONNECT, to loopback only. With a context, it is reached over TLS."""
+
+    def behave(connection):
+        near = tls.wrap_socket(connection, server_side=True) if tls else connection
+        port = int(near.recv(65536).split()[1].rpartition(b":")[2])
+        with near, socket.create_connection(("127.0.0.1", port)) as target:
+            near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {near: target, target: near}
+            while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                other[ready].sendall(data)
 
     return behave

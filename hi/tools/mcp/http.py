@@ -18,7 +18,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
 from hi import __version__
-from hi.llm.network import UNTRUSTED_HINT, Network, causes
+from hi.errors import UsageError
+from hi.llm.network import UNTRUSTED_HINT, Network, causes, is_untrusted
 from hi.tools.mcp.server import MOST_MESSAGE_BYTES, Disconnected, Remote, ServerError
 
 # Ending a session is a courtesy, which must not hold up an exit.
@@ -74,23 +75,35 @@ class _Transport(httpx2.AsyncHTTPTransport):
     """Says what went wrong, which the SDK does not: for it, every status is "an error response"."""
 
     def __init__(self, url: httpx2.URL, network: Network) -> None:
-        port = url.port or (443 if url.scheme == "https" else 80)
-        address = network.proxy_for(url.scheme, url.host, port)
+        try:
+            address, self._authorities = network.proxy_to(url), network.authorities()
+        except UsageError as error:
+            raise ServerError(f"cannot be reached: {error}") from None
         self._name = url.netloc.decode() + (" through the proxy" if address else "")
-        proxy = _proxy(address, network) if address else None
-        super().__init__(verify=network.authorities(), proxy=proxy, trust_env=False)
+        for_proxy = self._authorities if address and address.scheme == "https" else None
+        proxy = address and httpx2.Proxy(address, ssl_context=for_proxy)
+        super().__init__(verify=self._authorities, proxy=proxy, trust_env=False)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         try:
             if request.method == "DELETE":
                 with trio.fail_after(_FAREWELL_SECONDS):
-                    return await super().handle_async_request(request)
-            response = await super().handle_async_request(request)
+                    return await self._send(request)
+            response = await self._send(request)
         except httpx2.TransportError as error:
             raise Disconnected(f"cannot be reached at {self._name}: {_cause(error)}") from None
         if response.is_error and request.method == "POST":
             return await _as_rpc_error(request, response)
         return response
+
+    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        try:
+            return await super().handle_async_request(request)
+        except httpx2.ConnectError as error:
+            if not is_untrusted(error):
+                raise
+        self._authorities.set_default_verify_paths()
+        return await super().handle_async_request(request)
 
 
 async def _as_rpc_error(request: httpx2.Request, response: httpx2.Response) -> httpx2.Response:
@@ -107,14 +120,6 @@ async def _as_rpc_error(request: httpx2.Request, response: httpx2.Response) -> h
 def status_text(status: int) -> str:
     hint = "; give it a valid token in `headers`, as hi has no OAuth" if status == 401 else ""
     return f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}{hint}"
-
-
-def _proxy(address: str, network: Network) -> httpx2.Proxy:
-    with suppress(ValueError, httpx2.InvalidURL):
-        is_tls = httpx2.URL(address).scheme == "https"
-        return httpx2.Proxy(address, ssl_context=network.authorities() if is_tls else None)
-    # The text is not repeated, since it may hold a password.
-    raise ServerError("cannot be reached: the proxy must be an http, https or socks5 URL")
 
 
 def _cause(error: BaseException) -> str:

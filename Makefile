@@ -1,5 +1,6 @@
 PYTHON ?= python3
 WERROR ?= OFF
+WORKERS ?= auto
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 
@@ -35,8 +36,9 @@ programs:
 demo: all
 	@sh examples/demo.sh
 
+# A file's tests stay with one worker, so that a server which they share starts once.
 test: all
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" -p no:benchmark -n $(WORKERS) --maxprocesses 4 --dist loadfile
 
 test-slow: all .venv/pinned-slow
 	$(BIN)/pytest -m slow

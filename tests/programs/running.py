@@ -1,5 +1,6 @@
 """Starts other people's programs on loopback. `make programs` installs them."""
 
+import atexit
 import os
 import shutil
 import signal
@@ -24,8 +25,22 @@ def program(name, *, pinned=False):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that stays free until it is used, and after: no other test process is given it.
+
+    The kernel's own choice would not do, since it may hand that out again at any time. These lie
+    below its range, and each is claimed by holding the UDP port of the same number.
+    """
+    for port in range(12_000, 16_000):
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            claim.close()
+        else:
+            atexit.register(claim.close)
+            return port
+    raise OSError("no port is free")
 
 
 def is_listening(port):

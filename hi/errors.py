@@ -5,6 +5,8 @@ class HiError(Exception):
     """The message names the cause and, where there is one, the thing to try next."""
 
     exit_status = 1
+    was_shown = False
+    """A chat has printed it, and it is left only to set the exit status."""
 
 
 class UsageError(HiError):

@@ -1,7 +1,7 @@
 """All that lasts from one turn to the next."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hi.agent.context.compactor import Compactor, Kind
 from hi.agent.context.guides import Guides
@@ -9,6 +9,7 @@ from hi.agent.context.memory import remember
 from hi.agent.events import Emit
 from hi.agent.session.store import Session
 from hi.agent.style import StyleName
+from hi.agent.task import Task
 from hi.config.schema import Config
 from hi.errors import HiError
 from hi.llm.fallback import Chain
@@ -19,6 +20,15 @@ from hi.workspace.workspace import Workspace
 
 AcceptTests = Callable[[CheckResult], Awaitable[bool]]
 """Shows the user how the tests were changed, and returns whether they accept that."""
+
+
+@dataclass(eq=False, repr=False)
+class Company:
+    """The user of a chat, who follows the work and can answer."""
+
+    inbox: list[Task] = field(default_factory=list)
+    """What they want the running turn to hear at its next step."""
+    wants_plan: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +46,7 @@ class Agent:
     accept_tests: AcceptTests | None
     style: StyleName | None
     """None leaves it to what is known of the model."""
+    company: Company | None = None
 
     @property
     def instructions(self) -> str:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hi.config.model import Model
 from hi.config.schema import ToolMode
 from hi.llm.fallback import HandedOver
 from hi.llm.messages import Reply, ToolCall, ToolResult, Usage
 from hi.llm.provider import Notice, Progress, ShapeChanged, StreamEvent
+from hi.tools.editing import Edited
 from hi.workspace.checks import CheckEvent
 
 
@@ -71,6 +73,13 @@ class FilesChanged:
     """The last event of a turn, however it ends."""
 
     paths: tuple[str, ...]
+    checkpoint: str
+
+
+class Steered(NamedTuple):
+    """A message that the user sent into the running turn has reached the model."""
+
+    text: str
 
 
 Event = (
@@ -80,7 +89,9 @@ Event = (
     | StreamEvent
     | ReplyEnded
     | ToolStarted
+    | Edited
     | ToolEnded
+    | Steered
     | CheckEvent
     | HandedOver
     | Progress
@@ -91,7 +102,7 @@ Event = (
 Emit = Callable[[Event], None]
 
 
-def warning_in(event: Event) -> str | None:
+def warning_in(event: object) -> str | None:
     """What the user must be told even when only the answer was asked for."""
     match event:
         case Notice(text, is_warning=True) | ShapeChanged(_, str(text)):

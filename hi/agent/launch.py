@@ -4,38 +4,42 @@ import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from hi.agent.agent import Agent
+from hi.agent.agent import Agent, Company
 from hi.agent.context.compactor import Compactor
 from hi.agent.context.guides import Guides
 from hi.agent.events import Emit
-from hi.agent.own_tools import compress_tool, note_tools
-from hi.agent.session.store import SessionStore
+from hi.agent.kit import Kit
+from hi.agent.own_tools import OWN_NAMES, compress_tool, note_tools
+from hi.agent.session.store import Session, SessionStore
 from hi.agent.style import StyleName
 from hi.config.choice import Chooser
 from hi.config.files import load_config
 from hi.config.keys import Keys
 from hi.config.model import Model
 from hi.config.options import Options
-from hi.config.schema import Config, ToolMode
+from hi.config.schema import Config, ToolMode, VerifySettings
 from hi.config.trust import Claim, TrustStore
 from hi.errors import UsageError
 from hi.llm.connect import open_provider
-from hi.llm.fallback import open_chain
+from hi.llm.fallback import Chain, open_chain
 from hi.llm.metering import may_know_cost
 from hi.llm.network import Network
 from hi.llm.provider import Notice
 from hi.llm.retry import Retrying
 from hi.tools.builtin import builtin_tools
 from hi.tools.mcp.servers import find_servers
-from hi.tools.skills import load_skills
+from hi.tools.skills import Skills, load_skills
 from hi.tools.tool import Tool
 from hi.tools.toolbox import Toolbox
 from hi.workspace.checks import Check, CheckResult
 from hi.workspace.groups import TAG_VARIABLE
 from hi.workspace.pipelines import Stage, detect_pipeline
 from hi.workspace.workspace import Workspace, open_workspace
+
+if TYPE_CHECKING:
+    from hi.tools.mcp.hub import Hub
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +72,7 @@ class Launcher:
         self.options = options
         self.keys = keys
         self.config = Config()
-        self.sessions = SessionStore(options, env)
+        self.sessions = SessionStore(self.root, options, env, keys, self.warn)
         self._emit = emit
         self._user = user
         self._declined: set[str] = set()
@@ -101,32 +105,56 @@ class Launcher:
 
     @asynccontextmanager
     async def open_agent(self) -> AsyncIterator[Agent]:
-        config, user, style, choices = self.config, self._user, self._style(), self._choices()
-        async with AsyncExitStack() as stack:
-            session = stack.enter_context(self.sessions.open(self.root, self.keys, self.warn))
-            workspace = await stack.enter_async_context(self.open_workspace())
-            models = await stack.enter_async_context(open_chain(choices, self.connect))
-            compactor = Compactor(session.conversation, models, config, self._emit)
+        """An agent that is ready for one turn."""
+        self.style()
+        choices = self.affordable(self.chooser().chain(self.warn))
+        with self.sessions.open() as session:
+            async with self.open_kit() as kit, open_chain(choices, self.connect) as models:
+                compactor = Compactor(session.conversation, models, self.config, self._emit)
+                yield await self.assemble(self.config, kit, session, models, compactor)
 
-            tools = builtin_tools(workspace, config) + note_tools(session.conversation, self._emit)
-            if config.compaction.compress_tool:
-                tools.append(compress_tool(compactor))
-            tools = await self._offered(tools, workspace, stack)
-            yield Agent(
-                config,
-                workspace,
-                models,
-                session,
-                compactor,
-                Toolbox(workspace, tools, config, user.confirm if user else None),
-                Guides(self.root, self.env, self.warn),
-                await self._skills_prompt(workspace),
-                # Before the first turn opens a model, which may have gigabytes to download.
-                await self._prepare_check(workspace),
-                self._emit,
-                user.accept_tests if user else None,
-                style,
-            )
+    @asynccontextmanager
+    async def open_kit(self) -> AsyncIterator[Kit]:
+        async with self.open_workspace() as workspace, AsyncExitStack() as stack:
+            builtin = builtin_tools(workspace, self.config, self._emit)
+            hub = await self._open_hub(workspace, builtin, stack)
+            skills = Skills()
+            if not (self.options.no_skills or self.config.agent.tool_mode is ToolMode.CHAT_ONLY):
+                skills = await load_skills(workspace, self._consent, self.warn)
+            yield Kit(workspace, builtin, hub, skills, Guides(self.root, self.env, self.warn))
+
+    async def assemble(
+        self,
+        config: Config,
+        kit: Kit,
+        session: Session,
+        models: Chain,
+        compactor: Compactor,
+        company: Company | None = None,
+    ) -> Agent:
+        """For the next turn. Its check and its MCP tools are those of this moment."""
+        user, mode = self._user, config.agent.tool_mode
+        tools = kit.builtin + note_tools(session.conversation, self._emit)
+        if config.compaction.compress_tool:
+            tools.append(compress_tool(compactor))
+        if kit.hub and mode.may_write:
+            tools += await kit.hub.tools()
+        return Agent(
+            config,
+            kit.workspace,
+            models,
+            session,
+            compactor,
+            Toolbox(kit.workspace, tools, config, user.confirm if user else None),
+            kit.guides,
+            kit.skills.prompt,
+            # Before the turn opens a model, which may have gigabytes to download.
+            await prepare_check(kit.workspace, config.verify),
+            self._emit,
+            user.accept_tests if user else None,
+            self.style(),
+            company,
+        )
 
     def warn(self, text: str) -> None:
         self._emit(Notice(text, is_warning=True))
@@ -155,8 +183,8 @@ class Launcher:
         self.warn(f"{what}; that is ignored until you add --approve")
         return False
 
-    def _choices(self) -> tuple[Model, ...]:
-        models = self.chooser().chain(self.warn)
+    def affordable(self, models: tuple[Model, ...]) -> tuple[Model, ...]:
+        """`models`, unless the limit on cost could not be kept with them."""
         unpriced = next((model for model in models if not may_know_cost(model)), None)
         if unpriced and self.config.agent.max_cost is not None:
             raise UsageError(
@@ -165,48 +193,40 @@ class Launcher:
             )
         return models
 
-    def _style(self) -> StyleName | None:
+    def style(self) -> StyleName | None:
         if self.options.style not in ("auto", *StyleName):
             raise UsageError(f"--style must be one of auto, {', '.join(StyleName)}")
         if self.options.style == "lean" and self.config.agent.tool_mode is ToolMode.REQUIRED:
             raise UsageError("--style lean offers no tools, so they cannot be required")
         return None if self.options.style == "auto" else StyleName(self.options.style)
 
-    async def _offered(
-        self, own: list[Tool], workspace: Workspace, stack: AsyncExitStack
-    ) -> list[Tool]:
+    async def _open_hub(
+        self, workspace: Workspace, builtin: list[Tool], stack: AsyncExitStack
+    ) -> "Hub | None":
         """hi cannot vouch for an MCP server, so a mode that may not write starts none."""
-        mode = self.config.agent.tool_mode
-        if not mode.may_write:
-            return [tool for tool in own if tool.is_read_only and mode is ToolMode.READ_ONLY]
-        if self.options.no_mcp or not (
-            servers := await find_servers(workspace, self.config, self._consent, self.warn)
-        ):
-            return own
+        if self.options.no_mcp or not self.config.agent.tool_mode.may_write:
+            return None
+        if not (servers := await find_servers(workspace, self.config, self._consent, self.warn)):
+            return None
 
         from hi.tools.mcp.hub import open_mcp
 
         network = Network(self.config.proxy, self.keys.scrub(self.env))
-        taken = [tool.spec.name for tool in own]
-        hub = await stack.enter_async_context(
+        taken = [*(tool.spec.name for tool in builtin), *OWN_NAMES]
+        return await stack.enter_async_context(
             open_mcp(servers, workspace, network, taken, self.warn)
         )
-        return own + await hub.tools()
 
-    async def _skills_prompt(self, workspace: Workspace) -> str:
-        if self.options.no_skills or self.config.agent.tool_mode is ToolMode.CHAT_ONLY:
-            return ""
-        return (await load_skills(workspace, self._consent, self.warn)).prompt
 
-    async def _prepare_check(self, workspace: Workspace) -> Check | None:
-        settings = self.config.verify
-        if settings.command:
-            check = Check(workspace, [Stage(settings.command)])
-        elif settings.command is not None:
-            raise UsageError("the check is an empty command, which would always pass")
-        elif settings.auto:
-            check = Check(workspace, detect_pipeline(workspace))
-        else:
-            return None
-        await check.prepare()
-        return check
+async def prepare_check(workspace: Workspace, settings: VerifySettings) -> Check | None:
+    """Raises UsageError if it could never run."""
+    if settings.command:
+        check = Check(workspace, [Stage(settings.command)])
+    elif settings.command is not None:
+        raise UsageError("the check is an empty command, which would always pass")
+    elif settings.auto:
+        check = Check(workspace, detect_pipeline(workspace))
+    else:
+        return None
+    await check.prepare()
+    return check

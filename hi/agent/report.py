@@ -5,7 +5,7 @@ from typing import Any
 
 from hi import __version__
 from hi.agent.endings import TurnResult
-from hi.agent.events import AsideEnded, Event, FilesChanged, ReplyEnded, RoundStarted, TurnStarted
+from hi.agent.events import AsideEnded, FilesChanged, ReplyEnded, RoundStarted, TurnStarted
 from hi.config.schema import ToolMode
 from hi.errors import HiError
 from hi.llm.errors import ErrorKind, ProviderError
@@ -36,7 +36,7 @@ class Report:
     error: str | None = None
     provider_error_kind: ErrorKind | None = None
 
-    def observe(self, event: Event) -> None:
+    def observe(self, event: object) -> None:
         match event:
             case TurnStarted(model, style, tool_mode, _, session):
                 self.provider, self.model = model.provider, model.name

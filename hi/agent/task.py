@@ -28,6 +28,11 @@ _LOOKS_LIKE_FILE = re.compile(
 _PUNCTUATION = ".,;:!?)\"'`"
 
 
+class NoTask(UsageError):
+    def __init__(self) -> None:
+        super().__init__('no task given; try: hi --auto-verify "fix the failing tests"')
+
+
 class TextFile(NamedTuple):
     name: str
     text: str
@@ -48,6 +53,11 @@ class Task:
         if self.piped:
             blocks.append(f"<stdin>\n{self.piped.rstrip()}\n</stdin>")
         return Message.user("\n\n".join(blocks), *self.images)
+
+
+def words_in(request: str) -> str:
+    """Of a task's message, what the user wrote."""
+    return re.split(r'\n\n<(?:file path=".*"|stdin)>\n', request, maxsplit=1)[0]
 
 
 def make_task(words: Sequence[str], piped: str, root: Path, warn: Callable[[str], None]) -> Task:
@@ -83,14 +93,14 @@ def make_task(words: Sequence[str], piped: str, root: Path, warn: Callable[[str]
 
     text = " ".join(expanded).strip()
     if not (text or piped):
-        raise UsageError('no task given; try: hi --auto-verify "fix the failing tests"')
-    attached = [_load(path, name) for path, name in paths.items()]
+        raise NoTask
+    attached = [load_file(path, name) for path, name in paths.items()]
     files = tuple(each for each in attached if isinstance(each, TextFile))
     images = tuple(each for each in attached if isinstance(each, Image))
     return Task(text, piped, files, images) if text else Task(piped.strip())
 
 
-def _load(path: Path, name: str) -> TextFile | Image:
+def load_file(path: Path, name: str) -> TextFile | Image:
     try:
         with path.open("rb") as file:
             data = file.read(_MOST_IMAGE_BYTES + 1)

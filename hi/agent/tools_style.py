@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from hi.agent import repeats
 from hi.agent.agent import Agent
+from hi.agent.events import Steered
 from hi.agent.loop import Stop
-from hi.agent.session.entries import Said, Saw
+from hi.agent.session.entries import Added, Said, Saw
 from hi.agent.style import StyleName
 from hi.agent.task import Task
 from hi.config.schema import ToolMode
@@ -22,13 +23,19 @@ _SYSTEM = """\
 You are hi, a coding agent. You work through tools in the project at {root}.
 Read code before you change it. Make the smallest change that does the whole task, in the \
 project's own manner. Never weaken, skip or delete a test to make it pass. Commit only if asked.
-Nobody can answer questions, so decide for yourself. When you are done, say in a few lines what \
-you did; if you were asked a question, give just the answer."""
+{questions} When you are done, say in a few lines what you did; \
+if you were asked a question, give just the answer."""
 
 _CHAT_SYSTEM = """\
 You are hi, a coding assistant. You have no tools, and see only what you are sent. \
-Nobody can answer questions. Give just the answer."""
+Give just the answer."""
 
+_ALONE = "Nobody can answer questions, so decide for yourself."
+_IN_COMPANY = "Decide what you can for yourself; stop to ask only if a wrong guess would cost much."
+_PLAN = (
+    "You can only read, since the user wants a plan first. Study the code, and answer with the "
+    "steps that you would take, the files that each changes, and how you would test the result."
+)
 _READ_ONLY = "You can only read. If the task needs a change, describe it."
 _CHECK = "When you stop, this check runs, and it must pass: {command}"
 _CHANGED = "Since you last saw them, these were changed, deleted or put back by undo: {names}"
@@ -54,6 +61,7 @@ class ToolsStyle:
         self._agent = agent
         self._conversation = agent.session.conversation
         self._system = _system_prompt(agent)
+        self._inbox = agent.company.inbox if agent.company else []
         self._tools = agent.toolbox.specs
         # Only until the first call. A model that must always call a tool can never finish.
         self._must_call = agent.config.agent.tool_mode is ToolMode.REQUIRED
@@ -72,6 +80,10 @@ class ToolsStyle:
         return True
 
     async def request(self) -> Request:
+        while self._inbox:
+            task = self._inbox.pop(0)
+            self._conversation.add(Added(task.as_message()))
+            self._agent.emit(Steered(task.text))
         can_compress = any(tool.name == "compress" for tool in self._tools)
         await self._agent.compactor.before_request(can_compress=can_compress)
         history = self._conversation.history
@@ -94,7 +106,7 @@ class ToolsStyle:
         if reply.is_cut:
             return Stop.CUT
         if not (nudge := self._nudge_for(self._answer)):
-            return Stop.DONE
+            return None if self._inbox else Stop.DONE
         if self._nudges == _MOST_NUDGES:
             return Stop.STALLED
         self._nudges += 1
@@ -150,9 +162,10 @@ def _system_prompt(agent: Agent) -> str:
     mode = agent.config.agent.tool_mode
     if mode is ToolMode.CHAT_ONLY:
         return "\n\n".join(filter(None, [_CHAT_SYSTEM, agent.instructions]))
-    lines = [_SYSTEM.format(root=agent.workspace.root)]
+    questions = _IN_COMPANY if agent.company else _ALONE
+    lines = [_SYSTEM.format(root=agent.workspace.root, questions=questions)]
     if not mode.may_write:
-        lines.append(_READ_ONLY)
+        lines.append(_PLAN if agent.company and agent.company.wants_plan else _READ_ONLY)
     elif agent.check:
         lines.append(_CHECK.format(command=agent.check.command))
     return "\n\n".join(filter(None, ["\n".join(lines), agent.skills_prompt, agent.instructions]))

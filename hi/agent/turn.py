@@ -46,7 +46,7 @@ async def run_turn(agent: Agent, task: Task) -> TurnResult:
             return await _Turn(agent, task, record).run()
     finally:
         if record:
-            agent.emit(FilesChanged(record.changed_files))
+            agent.emit(FilesChanged(record.changed_files, record.id))
 
 
 class _Turn:
@@ -57,6 +57,7 @@ class _Turn:
         settings = agent.config.agent
         self._mode = settings.tool_mode
         intent = intent_of(task.text) if self._mode.may_write else Intent.ASK
+        self._is_question = intent is Intent.ASK and agent.company is not None
         if intent is Intent.ASK and agent.check and self._mode.may_write:
             intent = None  # a check may turn a question into work
         self._loop = Loop(
@@ -153,7 +154,8 @@ class _Turn:
 
     async def _run_check(self, style: Style) -> CheckResult | None:
         agent, settings = self._agent, self._agent.config.verify
-        if agent.check is None:
+        # In a chat, a question that touched nothing has no work to check.
+        if agent.check is None or (self._is_question and not self._record.is_needed):
             return None
         await self._record.ready()
         result = await agent.check.run(

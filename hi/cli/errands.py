@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hi.agent.launch import Launcher
-from hi.errors import HiError, UsageError
+from hi.errors import UsageError
 from hi.ui.json_events import JsonEvent
 from hi.ui.screen import Screen
-
-_REQUEST_CHARS = 60
+from hi.wording import start_of
 
 
 class Errands(NamedTuple):
@@ -25,11 +24,16 @@ class Errands(NamedTuple):
 
     def list_sessions(self, launcher: Launcher) -> None:
         for each in launcher.sessions.listings():
-            folder, request = str(each.root or "?"), _start_of(each.first_request)
-            line = f"{each.id}  {each.changed:%Y-%m-%d %H:%M}  {folder}  {request}"
+            folder, request = str(each.root or "?"), start_of(each.first_request)
+            line = f"{each.stored.id}  {each.changed:%Y-%m-%d %H:%M}  {folder}  {request}"
             changed = each.changed.astimezone().isoformat(timespec="seconds")
             self._print(
-                line, type="session", id=each.id, changed=changed, folder=folder, task=request
+                line,
+                type="session",
+                id=each.stored.id,
+                changed=changed,
+                folder=folder,
+                task=request,
             )
 
     async def undo(self, launcher: Launcher) -> None:
@@ -37,23 +41,15 @@ class Errands(NamedTuple):
 
         async with launcher.open_workspace() as workspace:
             undone = await undo(workspace)
-        lines = [f"undid: {_start_of(undone.label)}", *(f"  {path}" for path in undone.restored)]
+        lines = [f"undid: {start_of(undone.label)}", *(f"  {path}" for path in undone.restored)]
         paths = {"restored": list(undone.restored), "conflicts": list(undone.conflicts)}
         self._print("\n".join(lines), type="undone", task=undone.label, **paths)
         for warning in undone.warnings:
             launcher.warn(warning)
-        if undone.conflicts:
-            raise HiError(
-                f"changed since the turn, so left as they are: {', '.join(undone.conflicts)}"
-            )
+        undone.raise_if_incomplete()
 
     def _print(self, text: str, **event: object) -> None:
         if self.print_json:
             self.print_json(event)
         else:
             self.out.line(text)
-
-
-def _start_of(request: str) -> str:
-    line = " ".join(request[: 10 * _REQUEST_CHARS].split())
-    return line if len(line) <= _REQUEST_CHARS else f"{line[: _REQUEST_CHARS - 3]}..."

@@ -1,10 +1,9 @@
-"""Turns on the logs that HI_LOG and HI_DEBUG_STREAM ask for. They go to stderr, keys hidden."""
+"""Turns on the logs that HI_LOG and HI_DEBUG_STREAM ask for. The front end shows them."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from hi.errors import UsageError
-from hi.ui.screen import Screen
 
 _LEVELS = {
     "off": logging.CRITICAL + 1,
@@ -18,17 +17,17 @@ _LEVELS = {
 
 
 class _ToScreen(logging.Handler):
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, show: Callable[[str], None]) -> None:
         super().__init__()
-        self._screen = screen
+        self._show = show
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._screen.line(f"[{record.name}] {record.getMessage()}", "dim")
+        self._show(f"[{record.name}] {record.getMessage()}")
 
 
-def start_logging(env: Mapping[str, str], screen: Screen) -> None:
+def start_logging(env: Mapping[str, str], show: Callable[[str], None]) -> None:
     """HI_LOG is a list of `LEVEL` or `MODULE=LEVEL`, as in `info,hi.llm=debug`."""
-    logging.getLogger("hi").addHandler(_ToScreen(screen))
+    logging.getLogger("hi").addHandler(_ToScreen(show))
     is_raw_wanted = env.get("HI_DEBUG_STREAM", "").strip().lower() not in ("", "0", "false", "off")
     logging.getLogger("hi.stream").setLevel(logging.DEBUG if is_raw_wanted else logging.INFO)
     for entry in env.get("HI_LOG", "").lower().replace("::", ".").replace(",", " ").split():

@@ -1,4 +1,4 @@
-"""Wires up one turn from the arguments, and turns however it ends into an exit status."""
+"""Wires up a chat or one turn from the arguments, and turns however it ends into an exit status."""
 
 import io
 import json
@@ -19,7 +19,7 @@ from hi.cli.errands import Errands
 from hi.cli.logs import start_logging
 from hi.cli.signals import run_until_signalled
 from hi.cli.stdin import read_piped_input
-from hi.config.choice import NothingChosen
+from hi.commands.front import AskedUser
 from hi.config.keys import Keys
 from hi.config.options import Options
 from hi.errors import HiError, UsageError
@@ -33,6 +33,7 @@ class Run:
     def __init__(self, args: Namespace) -> None:
         self._args = args
         self._env = dict(os.environ)
+        self._options = Options(**{each.name: getattr(args, each.name) for each in fields(Options)})
         self._keys = Keys()
         self._report = Report()
         self._out = Screen(_forgiving(sys.stdout), self._env, self._keys)
@@ -48,7 +49,7 @@ class Run:
         try:
             # At once, so that a bad path costs no tokens and an old report is not taken for this.
             _save("", self._args.report)
-            failure = run_until_signalled(self._work)
+            failure = self._chat() if self._is_chat() else run_until_signalled(self._work)
             self._view.show_usage()
             self._conclude(failure)
             report = plain(self._report.as_json(), self._keys)
@@ -57,12 +58,26 @@ class Run:
             self._conclude(error)
         return self._report.exit_status
 
-    async def _work(self) -> None:
+    def _is_chat(self) -> bool:
+        """With no task, unless the flags ask for an errand, or for one answer to piped input."""
         args = self._args
-        options = Options(**{each.name: getattr(args, each.name) for each in fields(Options)})
-        root, questions = _current_folder(), self._questions
-        launcher = Launcher(root, self._env, options, self._keys, self._emit, questions)
-        start_logging(self._env, self._err)
+        is_resumed = args.continue_latest or args.resume is not None
+        is_errand = args.list_sessions or args.list_models or args.undo or args.compact
+        wants_one_answer = (args.quiet and not os.isatty(0)) or args.output == "json"
+        return not (args.task or is_errand or wants_one_answer or (args.remember and is_resumed))
+
+    def _chat(self) -> HiError | None:
+        from hi.cli.chatting import Chatting
+
+        common = self._env, self._options, self._keys, self._report, self._out, self._err
+        return Chatting(self._args, _current_folder(), *common).run()
+
+    async def _work(self) -> None:
+        args, user = self._args, AskedUser(self._questions) if self._questions else None
+        launcher = Launcher(
+            _current_folder(), self._env, self._options, self._keys, self._emit, user
+        )
+        start_logging(self._env, lambda line: self._err.line(line, "dim"))
         errands = Errands(self._out, self._print_json if args.output == "json" else None)
         if args.list_sessions:
             errands.list_sessions(launcher)
@@ -81,9 +96,7 @@ class Run:
         if args.approve and not has_task:
             await launcher.approve_all()
             return
-        if await self._set_up_if_new(launcher) and not has_task:
-            self._err.line('Now try: hi --auto-verify "fix the failing tests"')
-            return
+        await self._set_up_if_new(launcher)
         is_resumed = args.continue_latest or args.resume is not None
         if args.compact and not is_resumed:
             raise UsageError("--compact needs a session: add -c or --resume")
@@ -101,18 +114,13 @@ class Run:
         if self._report.result:
             self._report.result.raise_if_failed()
 
-    async def _set_up_if_new(self, launcher: Launcher) -> bool:
-        if self._questions is None or launcher.options.config:
-            return False
-        try:
-            launcher.chooser().chain(warn=lambda text: None)
-        except NothingChosen:
-            from hi.ui.first_run import FirstRun
+    async def _set_up_if_new(self, launcher: Launcher) -> None:
+        if self._questions and not launcher.chooser().is_anything_chosen:
+            from hi.commands.first_run import FirstRun
 
-            await FirstRun(launcher, self._questions).run()
-            await launcher.load()
-            return True
-        return False
+            await FirstRun(
+                launcher, self._questions, lambda told: self._err.line(told.text)
+            ).run_if_new()
 
     def _emit(self, event: Event) -> None:
         self._report.observe(event)
@@ -125,7 +133,7 @@ class Run:
 
     def _conclude(self, failure: HiError | None) -> None:
         self._report.close(failure)
-        if failure:
+        if failure and not failure.was_shown:
             self._view.show_error(str(failure))
 
 

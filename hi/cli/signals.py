@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import trio
 
@@ -12,22 +13,32 @@ class Interrupted(HiError):
     exit_status = 130
 
 
-def run_until_signalled(work: Callable[[], Awaitable[None]]) -> HiError | None:
-    """Run `work` on trio, and return the failure that ended it, if any.
+Work = Callable[[], Awaitable[None]]
+
+
+def run_until_signalled(
+    work: Work,
+    run: Callable[[Work], None] = trio.run,
+    *,
+    on_interrupt: Callable[[], None] | None = None,
+) -> HiError | None:
+    """Run `work` on trio, and return the failure that ended it, if any. With `on_interrupt`,
+    Ctrl-C calls that instead.
 
     The signals are ignored from then on: an impatient second Ctrl-C must not cost the report.
     """
     failure = None
     try:
-        trio.run(_race, work)
+        run(partial(_race, work, on_interrupt))
     except* HiError as group:
         failure = first_in(group)
     return failure
 
 
-async def _race(work: Callable[[], Awaitable[None]]) -> None:
+async def _race(work: Work, on_interrupt: Callable[[], None] | None) -> None:
     async def watch() -> None:
-        await anext(signals)
+        while await anext(signals) == signal.SIGINT and on_interrupt:
+            on_interrupt()
         raise Interrupted("interrupted")
 
     numbers = [signal.SIGINT, signal.SIGTERM]

@@ -6,6 +6,7 @@ left out whole, so one provider's model, URL or key never passes to another.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -68,23 +69,56 @@ class Chooser:
         is_for_another = its_url and site(its_url) != site(_strongest("base_url", layers))
         return self._settle(layers, None if is_for_another else self._env.get("HI_API_KEY"))
 
-    def chain(self, warn: Callable[[str], None]) -> tuple[Model, ...]:
-        """The first choice, then its fallbacks. One that lacks a key or model is left out."""
+    def elsewhere(self, name: str) -> "Chooser":
+        """For a profile or provider that the user moves to. Whatever the flags and variables say
+        of the first endpoint, its key above all, stays there."""
+        name, config = name.lower(), self._config
+        if name == self.place:
+            return self
+        env = {k: v for k, v in self._env.items() if k not in ("HI_API_KEY", *_VARIABLES.values())}
+        if name in config.profiles:
+            return Chooser(config, env, self._carried_flags(), name)
+        if name not in (providers := {*PRESETS, *config.provider}):
+            raise _unknown("profile or provider", name, sorted({*config.profiles, *providers}))
+        flags = self._carried_flags() | {"provider": name}
+        return Chooser(replace(config, default_profile=None), env, flags)
+
+    @property
+    def place(self) -> str:
+        """The name of the profile in use, or else of the provider."""
         layers = self._first_layers()
-        if not any(layer.keys() & {"provider", "model"} for layer in layers):
+        profile = self._profile(self._profile_name) if self._profile_name else {}
+        provider = _strongest("provider", layers) or "openai"
+        is_overruled = profile.get("provider", provider) != provider or "base_url" in self._flags
+        return self._profile_name if self._profile_name and not is_overruled else provider
+
+    @property
+    def is_anything_chosen(self) -> bool:
+        return any(layer.keys() & {"provider", "model"} for layer in self._first_layers())
+
+    def chain(self, warn: Callable[[str], None], model: str = "") -> tuple[Model, ...]:
+        """The first choice, or else its endpoint's `model`, and then the fallbacks. One that lacks
+        a key or model is left out."""
+        if not self.is_anything_chosen:
             raise NothingChosen
-        models = [_named(self.endpoint())]
+        layers, first = self._first_layers(), self.endpoint()
+        if model:
+            first = replace(first, name=model, prices=self._config.prices.get(Name(model.lower())))
+        models = [_named(first)]
 
         trail = (
             (self._profile_name,) if self._profile_name and "fallback" not in self._flags else ()
         )
-        carried = {name: self._flags[name] for name in _CARRIED_FLAGS if name in self._flags}
+        carried = self._carried_flags()
         for name, profile in self._follow(_strongest("fallback", layers) or (), trail, set()):
             try:
                 models.append(_named(self._settle(self._layers(carried, profile), None)))
             except UsageError as error:
                 warn(f"the fallback `{name}` cannot be used: {error}")
         return tuple(model for at, model in enumerate(models) if model not in models[:at])
+
+    def _carried_flags(self) -> Table:
+        return {name: self._flags[name] for name in _CARRIED_FLAGS if name in self._flags}
 
     def _first_layers(self) -> list[Table]:
         profile = self._profile(self._profile_name) if self._profile_name else {}

@@ -37,6 +37,11 @@ class Chain(Wrapper):
     def model(self) -> Model:
         return self._models[self._at]
 
+    async def choose(self, models: Sequence[Model]) -> None:
+        """Use these from the next turn on. What was spent still counts."""
+        self._models, self._at, self._opened = models, 0, {}
+        await self._stack.aclose()
+
     async def complete(self, request: Request, emit: StreamSink) -> Reply:
         reply = await self.inner.complete(request, emit)
         self.spent += reply.usage

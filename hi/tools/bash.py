@@ -13,7 +13,7 @@ from hi.config.schema import ToolSettings
 from hi.errors import UsageError
 from hi.tools import results
 from hi.tools.tool import Parameter, Reach, Tool, ToolError, declare
-from hi.workspace.shell import Job
+from hi.workspace.shell import Job, Watch
 from hi.workspace.workspace import Workspace
 
 _LONGEST_SECONDS = 3600
@@ -33,7 +33,10 @@ class _Call(NamedTuple):
 
 
 class Bash:
-    def __init__(self, workspace: Workspace, settings: ToolSettings, result_chars: int) -> None:
+    def __init__(
+        self, workspace: Workspace, settings: ToolSettings, result_chars: int, watch: Watch
+    ) -> None:
+        self._watch = watch
         self._workspace = workspace
         self._settings = settings
         self._room = results.room_within(result_chars)
@@ -78,7 +81,7 @@ class Bash:
         seconds = min(timeout, max(_LONGEST_SECONDS, usual)) if timeout > 0 else usual
         with self._workspace.seen.while_command_runs():
             job = await self._start(command)
-            status = await job.finish(seconds or math.inf)
+            status = await job.finish(seconds or math.inf, self._watch)
         output = await self._shown(_Call(job, command, raw)) or "[no output]"
         if status is None:
             raise ToolError(f"timed out after {seconds} s\n{output}")

@@ -2,20 +2,17 @@
 
 import stat
 from collections.abc import Iterator
-from itertools import takewhile
 from pathlib import Path
 
 from hi.config.keys import HIDDEN
 from hi.workspace import edits, files
+from hi.workspace.diffs import AND_MORE, diff_lines
 from hi.workspace.files import Change, FileError
 from hi.workspace.listing import is_ignored
 from hi.workspace.workspace import Workspace
 
 _PREVIEW_LINES = 40
 _PREVIEW_COLUMNS = 200
-# difflib takes quadratic time, so it is given only the start of what differs.
-_COMPARED_LINES = 300
-_CONTEXT_LINES = 2
 
 
 class Draft:
@@ -86,7 +83,7 @@ class Draft:
         lines: list[str] = []
         for change in self.changes:
             verb = "delete" if change.new is None else "create" if change.old is None else "change"
-            name = str(change.path).removeprefix(f"{self._workspace.root}/")
+            name = self._workspace.name_of(change.path)
             lines += f"{verb} {name}", *_short_diff(change.old or b"", change.new or b"")
         return "\n".join(lines)
 
@@ -103,15 +100,8 @@ class Draft:
 
 
 def _short_diff(old: bytes, new: bytes) -> Iterator[str]:
-    from difflib import unified_diff
-
-    before, after = (edits.as_shown(data).splitlines() for data in (old, new))
-    same = sum(1 for _ in takewhile(bool, map(str.__eq__, before, after)))
-    start = max(same - _CONTEXT_LINES, 0)
-    end = start + _COMPARED_LINES
-    lines = list(unified_diff(before[start:end], after[start:end], n=_CONTEXT_LINES))[2:]
+    lines = list(diff_lines(old, new))
     for line in lines[:_PREVIEW_LINES]:
-        shown = "@@" if line.startswith("@@") else line
-        yield shown if len(shown) <= _PREVIEW_COLUMNS else f"{shown[:_PREVIEW_COLUMNS]} [...]"
-    if len(lines) > _PREVIEW_LINES or before[end:] != after[end:]:
-        yield "[and more]"
+        yield line if len(line) <= _PREVIEW_COLUMNS else f"{line[:_PREVIEW_COLUMNS]} [...]"
+    if lines[_PREVIEW_LINES:]:
+        yield AND_MORE

@@ -6,7 +6,7 @@ user, or be written whole.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import trio
 
@@ -26,8 +26,16 @@ _EDIT = (
 )
 
 
-def editing_tools(workspace: Workspace) -> list[Tool]:
-    tool = partial(_drafting_tool, workspace)
+class Edited(NamedTuple):
+    """A call has written a file. None stands for one that is not there."""
+
+    name: str
+    old: bytes | None
+    new: bytes | None
+
+
+def editing_tools(workspace: Workspace, emit: Callable[[Edited], None]) -> list[Tool]:
+    tool = partial(_drafting_tool, workspace, emit)
     return [
         tool(
             "write",
@@ -61,6 +69,7 @@ def editing_tools(workspace: Workspace) -> list[Tool]:
 
 def _drafting_tool(
     workspace: Workspace,
+    emit: Callable[[Edited], None],
     name: str,
     description: str,
     parameters: Sequence[Parameter],
@@ -78,6 +87,8 @@ def _drafting_tool(
         draft, report = await prepare(arguments)
         await draft.ensure_nothing_is_lost()
         draft.write()
+        for change in draft.changes:
+            emit(Edited(workspace.name_of(change.path), change.old, change.new))
         return report
 
     async def preview(arguments: Json) -> str:

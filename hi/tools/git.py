@@ -18,6 +18,8 @@ _KEPT_BYTES = 1 << 20
 
 
 class Git:
+    NO_CHANGES = "[no changes]"
+
     def __init__(
         self, workspace: Workspace, permissions: Permissions, settings: ToolSettings
     ) -> None:
@@ -34,7 +36,7 @@ class Git:
                     Parameter("path", str, "A file or folder; default: all", required=False),
                     Parameter("ref", str, "The commit to compare with", required=False),
                 ),
-                self._diff,
+                self.diff,
                 is_read_only=True,
                 reach=reads_path,
             ),
@@ -45,13 +47,13 @@ class Git:
                     Parameter("message", str),
                     Parameter("paths", list, "Default: all", False, items={"type": "string"}),
                 ),
-                self._commit,
+                self.commit,
                 reach=lambda _: Reach(command="git commit"),
                 preview=_commit_preview,
             ),
         ]
 
-    async def _diff(self, path: str = ".", ref: str = "") -> str:
+    async def diff(self, path: str = ".", ref: str = "") -> str:
         workspace = self._workspace
         git = ReadOnlyGit(workspace.shell, workspace.root)
         scope = f":(literal){workspace.resolve(path)}"
@@ -69,9 +71,9 @@ class Git:
             parts.append(f"[{len(names) - _MOST_NEW_FILES:,} more left out]")
         if count := len({*changed.names, *new.names} - readable):
             parts.append(f"[{count} left out by the user's permission rules]")
-        return "\n".join(filter(None, parts)) or "[no changes]"
+        return "\n".join(filter(None, parts)) or self.NO_CHANGES
 
-    async def _commit(self, message: str, paths: Sequence[object] = ()) -> str:
+    async def commit(self, message: str, paths: Sequence[object] = ()) -> str:
         if not all(isinstance(path, str) and path for path in paths):
             raise ToolError("commit needs `paths`: an array of file names")
         if not message.strip():

@@ -35,8 +35,8 @@ _CLAIMED_CHARS = 80
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Skills:
-    _skills: tuple[Skill, ...]
-    prompt: str
+    _skills: tuple[Skill, ...] = ()
+    prompt: str = ""
 
     def __iter__(self) -> Iterator[Skill]:
         return iter(self._skills)

@@ -36,8 +36,12 @@ class Toolbox:
         given = {tool.spec.name: tool for tool in tools}
         self._permissions = Permissions(workspace, config.permission)
         self._permissions.validate(given)
-        only_reads = config.agent.tool_mode is ToolMode.READ_ONLY
-        self._tools = {name: t for name, t in given.items() if t.is_read_only or not only_reads}
+        mode = config.agent.tool_mode
+        self._tools = {
+            name: tool
+            for name, tool in given.items()
+            if mode.may_write or (tool.is_read_only and mode is ToolMode.READ_ONLY)
+        }
         self.specs = tuple(tool.spec for tool in self._tools.values())
 
     def subject(self, call: ToolCall) -> str:

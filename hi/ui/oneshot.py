@@ -11,13 +11,13 @@ from hi.agent.endings import TurnResult
 from hi.agent.events import Event
 from hi.agent.style import StyleName
 from hi.llm.messages import NO_USAGE
-from hi.llm.provider import Notice, ReasoningDelta, RetryScheduled, TextDelta
+from hi.llm.provider import Notice, Progress, ReasoningDelta, RetryScheduled, TextDelta
 from hi.ui.screen import Screen, Tone
-from hi.wording import dollars, some_of
+from hi.wording import dollars, some_of, thousands
 from hi.workspace.checks import CheckResult, Outcome, StageEnded, StageStarted
 from hi.workspace.runners import digest
 
-_OUTCOME_TONES: dict[Outcome, Tone] = {
+OUTCOME_TONES: dict[Outcome, Tone] = {
     Outcome.PASSED: "green",
     Outcome.FAILED: "red",
     Outcome.TESTS_CHANGED: "yellow",
@@ -30,6 +30,9 @@ _MARGIN = 26
 
 
 class OneShotView:
+    undo = "hi --undo"
+    redraws = True
+
     def __init__(self, out: Screen, err: Screen, *, quiet: bool) -> None:
         self._out = out
         self._err = err
@@ -40,6 +43,7 @@ class OneShotView:
         self._last = NO_USAGE
         self._last_text = ""
         self._is_thinking = False
+        self._stage: tuple[str, int] | None = None
 
     def show(self, event: Event) -> None:
         if warning := events.warning_in(event):
@@ -63,10 +67,10 @@ class OneShotView:
         if total.total and not self._quiet:
             cached = f" ({total.cached:,} cached)" if total.cached else ""
             cost = f" · {dollars(total.cost)}" if total.cost else ""
-            window = f"/{_thousands(self._context)}" if self._context else ""
+            window = f"/{thousands(self._context)}" if self._context else ""
             self._line(
                 f"[{total.input:,} in{cached} · {total.output:,} out · {total.total:,} total"
-                f" · {_thousands(self._last.total)}{window} ctx{cost}]",
+                f" · {thousands(self._last.total)}{window} ctx{cost}]",
                 "dim",
             )
 
@@ -101,7 +105,7 @@ class OneShotView:
             case events.PlanChanged(plan):
                 self._line(textwrap.indent(plan, "    "), "dim")
             case events.FilesChanged(paths) if paths:
-                self._line(f"changed {some_of(paths)}; hi --undo takes that back", "dim")
+                self._line(f"changed {some_of(paths)}; {self.undo} takes that back", "dim")
             case events.ToolStarted(call, subject):
                 self._begin_action(call.name, subject)
             case events.ToolEnded(_, result):
@@ -115,6 +119,19 @@ class OneShotView:
                 self._end_stage(check, seconds)
             case Notice(text):
                 self._line(text, "dim")
+            case Progress():
+                self._show_wait(event)
+
+    def _show_wait(self, progress: Progress) -> None:
+        """On one line that changes, or else in a line for each quarter."""
+        doing, share, amount = progress.doing, progress.share, progress.amount
+        text = doing if share is None else f"{doing}: {share:.0%}, {amount}"
+        stage = doing, int(4 * (share or 0))
+        if self.redraws and self._err.can_redraw:
+            self._err.status(text)
+        elif stage != self._stage:
+            self._line(text, "dim")
+        self._stage = stage
 
     def _begin_action(self, name: str, subject: str) -> None:
         """Start a line that the action's outcome will finish."""
@@ -126,14 +143,10 @@ class OneShotView:
 
     def _end_stage(self, check: CheckResult, seconds: float) -> None:
         note = f": {check.note}" if check.note else ""
-        self._err.show(f"  {check.outcome}{note}", _OUTCOME_TONES[check.outcome])
+        self._err.show(f"  {check.outcome}{note}", OUTCOME_TONES[check.outcome])
         self._err.show(f" ({seconds:.1f} s)", "dim")
         self._err.end_line()
 
     def _line(self, text: str, tone: Tone = "plain") -> None:
         self._out.end_line()
         self._err.line(text, tone)
-
-
-def _thousands(tokens: int) -> str:
-    return f"{tokens / 1000:.1f}k" if tokens < 100_000 else f"{tokens / 1000:.0f}k"

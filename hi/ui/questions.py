@@ -7,79 +7,95 @@ from contextlib import contextmanager, nullcontext
 
 import trio
 
-from hi.config.trust import Claim
+from hi.commands.front import Dismissed, Field, Menu, Question
 from hi.errors import UsageError
-from hi.ui.screen import Screen, Tone
-from hi.workspace.checks import CheckResult
+from hi.ui.diffs import coloured
+from hi.ui.screen import Screen
 
 _STDIN = 0
-_DIFF_TONES: dict[str, Tone] = {"+": "green", "-": "red", "@": "dim"}
+_MOST_SHOWN = 20
 
 
 class Questions:
     def __init__(self, screen: Screen) -> None:
-        self.screen = screen
+        self._screen = screen
 
     @classmethod
     def if_possible(cls, screen: Screen) -> "Questions | None":
         return cls(screen) if screen.is_terminal and os.isatty(_STDIN) else None
 
-    async def ask(self, prompt: str, *, is_secret: bool = False) -> str:
-        """Raises UsageError at the end of input."""
-        with _local_modes(off=termios.ECHO, on=termios.ECHONL) if is_secret else nullcontext():
-            self.screen.end_line()
-            self.screen.show(f"{prompt} ", "bold")
-            await trio.lowlevel.wait_readable(_STDIN)
-            line = os.read(_STDIN, 4096)
-        if not line:
-            raise UsageError("no answer was given")
-        self.screen.note_line_ended()
-        return line.decode(errors="replace").strip()
-
-    async def choose(self, prompt: str, choices: Sequence[str]) -> int:
-        self.list(choices)
-        while True:
-            answer = await self.ask(f"{prompt} [1]") or "1"
-            if answer in map(str, range(1, len(choices) + 1)):
-                return int(answer) - 1
-            self.screen.line(f"Type a number from 1 to {len(choices)}.", "yellow")
-
-    def list(self, choices: Sequence[str]) -> None:
-        for number, choice in enumerate(choices, start=1):
-            self.screen.line(f"{number:>4}  {choice}")
-
-    async def consent(self, claim: Claim) -> bool:
-        self.screen.line(f"{claim.path} can run commands, instruct the model or send code away:")
-        for line in claim.lines:
-            self.screen.line(f"  {line}", "yellow")
-        # What was typed before the question appeared is no answer to it.
-        termios.tcflush(_STDIN, termios.TCIFLUSH)
-        answer = await self.ask(
-            "Trust these settings? [y: yes, n: go on without them, Enter: quit]"
-        )
-        if answer.lower() not in ("y", "yes", "n", "no"):
-            raise UsageError(f"{claim.path} is not trusted")
-        return answer.lower() in ("y", "yes")
-
-    async def confirm(self, action: str) -> bool:
-        self.screen.line(action, "yellow")
-        return await self._yes("Allow this? [y/N]")
-
-    async def accept_tests(self, check: CheckResult) -> bool:
-        self.screen.line("The check passes only with these changes to the tests:", "bold")
-        for line in check.tests_diff.split("\n"):
-            self.screen.line(line, _DIFF_TONES.get(line[:1], "plain"))
-        return await self._yes("Accept them? [y/N]")
-
-    async def _yes(self, prompt: str) -> bool:
+    async def decide(self, question: Question) -> str:
         """One key, with no Enter."""
+        for line in coloured(question.detail.split("\n")):
+            self._screen.line(line.text, line.tone)
+        keys = ", ".join(f"{key}: {meaning}" for key, meaning in question.answers.items())
         with _local_modes(off=termios.ECHO | termios.ICANON):
+            # What was typed before the question appeared is no answer to it.
             termios.tcflush(_STDIN, termios.TCIFLUSH)
-            self.screen.show(f"{prompt} ", "bold")
-            await trio.lowlevel.wait_readable(_STDIN)
-            is_yes = os.read(_STDIN, 4096).strip().lower() in (b"y", b"yes")
-        self.screen.show("yes\n" if is_yes else "no\n")
-        return is_yes
+            self._screen.show(f"{question.prompt} [{keys}] ", "bold")
+            typed = (await _read()).strip().lower()
+        key = {"yes": "y", "no": "n"}.get(typed, typed)
+        self._screen.show(f"{question.answers.get(key, 'no answer')}\n")
+        return key if key in question.answers else ""
+
+    async def pick(self, menu: Menu) -> str:
+        rows = menu.rows
+        while rows:
+            shown = rows[:_MOST_SHOWN]
+            self._screen.table([(f"{at:>4}", *row) for at, row in enumerate(shown, start=1)])
+            if more := len(rows) - len(shown):
+                self._screen.line(f"      and {more} more", "dim")
+            usual = menu.current if menu.current and rows is menu.rows else "1"
+            answer = await self._ask(f"{menu.label} (a number, or words to search for) [{usual}]")
+            answer = answer or usual
+            if answer in map(str, range(1, len(shown) + 1)):
+                return shown[int(answer) - 1][0]
+            found = [] if answer.isdecimal() and len(answer) < 3 else menu.matching(answer)
+            if found and found[0][0].lower() == answer.lower():
+                return found[0][0]
+            if not found and menu.takes_other and not answer.isdecimal():
+                return answer
+            if not found:
+                self._screen.line("That is not in the list.", "yellow")
+            rows = found or menu.rows
+        while not (name := await self._ask(f"The {menu.label.lower()}'s name:")):
+            pass
+        return name
+
+    async def fill(self, title: str, fields: Sequence[Field]) -> list[str]:
+        self._screen.line(title, "bold")
+        return [await self._enter(field) for field in fields]
+
+    async def _enter(self, field: Field) -> str:
+        if field.choices:
+            return await self.pick(Menu(field.label, [(c,) for c in field.choices], field.value))
+        notes = [field.hint.replace("blank", "-") if field.value else field.hint]
+        notes = [*filter(None, notes), *["not shown"] * field.is_secret]
+        prompt = field.label + f" ({'; '.join(notes)})" * bool(notes)
+        prompt += f" [{field.value}]" if field.value else ":"
+        while True:
+            value = await self._ask(prompt, is_secret=field.is_secret) or field.value
+            try:
+                field.check(value := "" if value == "-" else value)
+            except UsageError as error:
+                self._screen.line(str(error), "yellow")
+            else:
+                return value
+
+    async def _ask(self, prompt: str, *, is_secret: bool = False) -> str:
+        with _local_modes(off=termios.ECHO, on=termios.ECHONL) if is_secret else nullcontext():
+            self._screen.end_line()
+            self._screen.show(f"{prompt} ", "bold")
+            line = await _read()
+        if not line:
+            raise Dismissed
+        self._screen.note_line_ended()
+        return line.strip()
+
+
+async def _read() -> str:
+    await trio.lowlevel.wait_readable(_STDIN)
+    return os.read(_STDIN, 4096).decode(errors="replace")
 
 
 @contextmanager

@@ -4,7 +4,7 @@ closes."""
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, TextIO
 
 from hi.config.keys import Keys
@@ -28,6 +28,7 @@ class Screen:
         self.is_terminal = stream.isatty()
         self._at_line_start = True
         self._styles = None
+        self._has_status = False
         if self.is_terminal and not env.get("NO_COLOR") and env.get("TERM", "dumb") != "dumb":
             import blessed  # slow to import, and of no use in a pipe
 
@@ -42,9 +43,26 @@ class Screen:
         except OSError:
             return 100
 
+    @property
+    def can_redraw(self) -> bool:
+        return self._styles is not None
+
+    def status(self, text: str) -> None:
+        """A line that the next output replaces. Only where the screen `can_redraw`."""
+        self.end_line()
+        self._clear_status()
+        self.show(" ".join(text.split())[: self.width - 1], "dim")
+        self._has_status, self._at_line_start = bool(text), True
+
+    def table(self, rows: Sequence[Sequence[str]]) -> None:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            self.line("  ".join(map(str.ljust, row, widths)).rstrip())
+
     def show(self, text: str, tone: Tone = "plain") -> None:
         text = inert(text)
         if text:
+            self._clear_status()
             self._at_line_start = text.endswith("\n")
             if self._styles is not None and tone != "plain":
                 text = f"{getattr(self._styles, tone)}{text}{self._styles.normal}"
@@ -62,6 +80,11 @@ class Screen:
     def note_line_ended(self) -> None:
         """The user has pressed Enter."""
         self._at_line_start = True
+
+    def _clear_status(self) -> None:
+        if self._has_status and self._styles:
+            self._has_status = False
+            self.write_exactly(f"\r{self._styles.clear_eol}")
 
     def write_exactly(self, text: str) -> None:
         """For data that is bound for a file or another program."""

@@ -36,6 +36,8 @@ class TurnRecord:
     def __init__(self, workspace: Workspace, label: str, warn: Callable[[str], None]) -> None:
         self.changed_files: tuple[str, ...] = ()
         """Sorted and relative. Valid once the turn is over."""
+        self.id = ""
+        """For undo, once there is a checkpoint."""
         self._workspace = workspace
         self._label = label
         self._warn = warn
@@ -43,6 +45,11 @@ class TurnRecord:
         self._taken = trio.Event()
         self._turn: journal.OpenTurn | None = None
         self._problem = ""
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether anything has been done that could change a file."""
+        return self._needed.is_set()
 
     async def ready(self) -> None:
         """Wait for the checkpoint. A turn that never does is taken to have changed nothing."""
@@ -71,6 +78,7 @@ class TurnRecord:
             async with open_store(self._workspace) as store:
                 self._name_large_files(store, before.too_large)
                 self._turn = await journal.open_turn(store, self._label, before)
+                self.id = self._turn.path.stem
         except CheckpointError as error:
             self._problem = str(error)
             await self._needed.wait()

@@ -28,6 +28,11 @@ class SeenFiles:
     def __contains__(self, path: Path) -> bool:
         return path in self._versions
 
+    def forget(self) -> None:
+        """Another conversation begins."""
+        self._versions.clear()
+        self._news.clear()
+
     def take_news(self) -> dict[str, str]:
         """What was seen since the last call, for `recall`: each path's digest, or "" if the model
         does not know the file as it is."""

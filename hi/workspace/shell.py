@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -31,6 +31,15 @@ _UNATTENDED = {
 _PIPE_BYTES = 1 << 20
 _CAPTURED_BYTES = 32 << 20
 _CAPTURED_ERROR_BYTES = 4000
+
+
+class Printed(NamedTuple):
+    """What a command that hi waits for has just written, cut anywhere."""
+
+    data: bytes
+
+
+Watch = Callable[[Printed], None]
 
 
 class Finished(NamedTuple):
@@ -64,14 +73,16 @@ class Shell:
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.env.get("PATH", os.defpath))
 
-    async def run(self, command: str, *, timeout: float, keep: int) -> Finished:
+    async def run(
+        self, command: str, *, timeout: float, keep: int, watch: Watch | None = None
+    ) -> Finished:
         """Run `command` in bash, or else sh, and keep `keep` bytes of its output.
 
         Returns when the command's shell exits; what it left in the background runs on until the
         workspace closes. A timeout or a cancellation ends everything that it started.
         """
         job = await self.start([self.program, "-c", "--", command], keep=keep)
-        status = await job.finish(timeout)
+        status = await job.finish(timeout, watch)
         return Finished(status, without_colours(job.take_output().decode(errors="replace")))
 
     async def capture(
@@ -154,6 +165,7 @@ class Job:
         self._output = output
         self._group = ProcessGroup(process, tag)
         self._pipe: int | None = pipe
+        self._watch: Watch | None = None
         os.set_blocking(pipe, False)
 
     @property
@@ -167,14 +179,16 @@ class Job:
             await self._process.wait()
         return self.status
 
-    async def finish(self, timeout: float) -> int | None:
+    async def finish(self, timeout: float, watch: Watch | None = None) -> int | None:
         """Wait for the status. On a timeout there is none; that, or cancellation, ends the job."""
-        status = None
+        status, self._watch = None, watch
         try:
             status = await self.wait(timeout)
         finally:
             if status is None:
                 await self.end()
+            self._read_pipe()
+            self._watch = None
         return status
 
     def take_output(self) -> bytes:
@@ -207,6 +221,8 @@ class Job:
             with suppress(BlockingIOError):
                 if data := os.read(self._pipe, _PIPE_BYTES):
                     self._output.add(data)
+                    if self._watch:
+                        self._watch(Printed(data))
                 else:
                     self._close_pipe()
 

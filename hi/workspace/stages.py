@@ -13,7 +13,7 @@ from hi.errors import UsageError
 from hi.workspace.bytecode import drop_stale_bytecode_under
 from hi.workspace.pipelines import Stage
 from hi.workspace.runners import hides_failure, ran_no_tests
-from hi.workspace.shell import Finished
+from hi.workspace.shell import Finished, Printed, Watch
 from hi.workspace.workspace import Workspace
 
 # Far more than a model is shown, because a runner's summary may lie anywhere in the output.
@@ -69,7 +69,7 @@ class StageEnded:
     trial: str = ""
 
 
-CheckEvent = StageStarted | StageEnded
+CheckEvent = StageStarted | Printed | StageEnded
 Findings = Counter[tuple[str, str]]
 """Lint errors, by file and message."""
 
@@ -98,7 +98,7 @@ class Pipeline:
         for stage in self.stages:
             self.emit(StageStarted(stage.command, trial))
             started = trio.current_time()
-            finished = await _execute(workspace, stage.command, self.timeout)
+            finished = await _execute(workspace, stage.command, self.timeout, self.emit)
             if not trial and (program := _missing_program(finished)):
                 raise MissingProgram(program, stage.command)
             result = self._judge(stage, finished)
@@ -139,8 +139,10 @@ async def lint_findings(workspace: Workspace, stage: Stage) -> Findings:
     return Counter(_FINDING.findall(linted.output))
 
 
-async def _execute(workspace: Workspace, command: str, timeout: float) -> Finished:
-    return await workspace.shell.run(command, timeout=timeout, keep=_KEEP_BYTES)
+async def _execute(
+    workspace: Workspace, command: str, timeout: float, watch: Watch | None = None
+) -> Finished:
+    return await workspace.shell.run(command, timeout=timeout, keep=_KEEP_BYTES, watch=watch)
 
 
 def _probe(command: str) -> tuple[str, str] | None:

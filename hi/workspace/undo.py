@@ -29,6 +29,10 @@ from hi.workspace.workspace import Workspace
 _FILES_IN_MEMORY = 200
 
 
+class NothingToUndo(HiError):
+    pass
+
+
 @dataclass(frozen=True)
 class Undone:
     label: str
@@ -38,18 +42,24 @@ class Undone:
     """Files that changed again after the turn, and stay as they are."""
     warnings: tuple[str, ...]
 
+    def raise_if_incomplete(self) -> None:
+        if names := ", ".join(self.conflicts):
+            raise HiError(f"changed since the turn, so left as they are: {names}")
 
-async def undo(workspace: Workspace) -> Undone:
-    """Undo the latest turn that changed something and is not yet undone.
 
-    Raises HiError if there is none. After any other error, or a kill, undo can be run again.
+async def undo(workspace: Workspace, *, only: str | None = None) -> Undone:
+    """Undo the latest turn that changed something and is not yet undone, or else that with the
+    id `only`.
+
+    Raises NothingToUndo if there is none. After any other error, or a kill, undo can be run again.
     """
     try:
         async with open_store(workspace) as store:
             if journal.killed_turns(store):
                 await journal.close_killed_turns(store, await take_snapshot(store))
-            if not (turns := journal.done_turns(store)):
-                raise HiError("there is no turn to undo in this folder")
+            turns = [each for each in journal.done_turns(store) if only in (None, each.stem)]
+            if not turns:
+                raise NothingToUndo("there is no turn to undo in this folder")
             return await _undo_turn(store, turns[-1])
     except CheckpointError as error:
         raise HiError(f"cannot undo: {error}") from error

@@ -33,6 +33,9 @@ class Workspace:
         # os.path, because pathlib raises on an unknown ~user and on a loop of links.
         return Path(os.path.realpath(self.root / os.path.expanduser(name)))  # noqa: PTH111
 
+    def name_of(self, path: Path) -> str:
+        return str(path).removeprefix(f"{self.root}/")
+
 
 @asynccontextmanager
 async def open_workspace(

@@ -254,7 +254,7 @@ def test_a_terminal_gets_colour_and_is_asked_nothing(hi, server):
 
 
 def test_a_run_imports_nothing_heavy():
-    code = "import sys, hi.cli.oneshot; print(*sys.modules)"
+    code = "import sys, hi.cli.run; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "trio" in loaded.split()
     assert not {"rich", "click", "blessed", "numpy", "asyncio"} & set(loaded.split())

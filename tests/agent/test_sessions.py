@@ -43,7 +43,7 @@ def said(request):
 
 
 def opened(folder, root, warn=print, **options):
-    return SessionStore(Options(sessions_dir=folder, **options), {}).open(root, Keys(), warn)
+    return SessionStore(root, Options(sessions_dir=folder, **options), {}, Keys(), warn).open()
 
 
 def test_continue_goes_on_exactly_where_the_last_run_ended(hi, server):

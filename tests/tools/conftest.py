@@ -32,7 +32,9 @@ async def using(workspace):
         )
         assert not settings
         own = replace(workspace, env={**workspace.env, **dict(variables)})
-        toolbox = Toolbox(own, [*builtin_tools(own, config), *more_tools], config, confirm)
+        toolbox = Toolbox(
+            own, [*builtin_tools(own, config, lambda event: None), *more_tools], config, confirm
+        )
 
         def use(name, **arguments):
             return toolbox.run(ToolCall("id", name, arguments))

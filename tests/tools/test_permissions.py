@@ -191,8 +191,8 @@ async def test_with_ask_the_user_sees_each_write_and_command_and_decides(using, 
     await use("bash", command="touch x")
     await use("s_put", path="p")
     assert confirm.asked == [
-        "write: create g\n@@\n+new",
-        "edit: change f\n@@\n a\n-b\n+c",
+        "write: create g\n@@ -1 +1 @@\n+new",
+        "edit: change f\n@@ -1 +1 @@\n a\n-b\n+c",
         "bash: touch x",
         's_put: {"path": "p"}',
     ]

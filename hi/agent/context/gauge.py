@@ -25,13 +25,17 @@ class Gauge:
     def __init__(self, conversation: Conversation, models: Chain, budget: int | None) -> None:
         self.overhead = 0
         """The characters of the system prompt and the tools."""
-        self.window = _ASSUMED_WINDOW
+        self.known_window: int | None = None
         self._conversation = conversation
         self._models = models
         self._budget = budget
         self._listed: dict[Model, int | None] = {}
         self._refused: dict[Model, int] = {}
         self._sparsest = _SPARSEST
+
+    @property
+    def window(self) -> int:
+        return self.known_window or _ASSUMED_WINDOW
 
     @property
     def tokens(self) -> int:
@@ -57,7 +61,7 @@ class Gauge:
                 windows = {info.name: info.context for info in await self._models.list_models()}
                 self._listed[model] = windows.get(model.name)
         known = (stated or self._listed.get(model), self._refused.get(model), self._budget)
-        self.window = min(filter(None, known), default=_ASSUMED_WINDOW)
+        self.known_window = min(filter(None, known), default=None)
 
     async def note_overflow(self, is_limit_stated: bool) -> None:
         """The conversation as it stands is too long, whatever was thought."""

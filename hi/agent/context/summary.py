@@ -43,9 +43,11 @@ def make_recap(
     *earlier, current = conversation.requests or [Message.user("")]
     is_needed = current not in kept
     said = (clip(request.text, _PART_CHARS) for request in earlier)
+    added = (each.text for each in conversation.additions if each not in kept)
     sections = {
         "The user's earlier requests": clip("\n---\n".join(said), max(room // 20, _LEAST_CHARS)),
         "The user's request": clip(current.text, max(room // 5, _LEAST_CHARS)) * is_needed,
+        "What the user added to it": clip("\n---\n".join(added), max(room // 20, _LEAST_CHARS)),
         "Summary of the work so far": summary,
         "Decisions": clip("\n".join(conversation.decisions), max(room // 20, _LEAST_CHARS)),
         "Plan": conversation.plan,

@@ -6,7 +6,7 @@ from enum import StrEnum
 from itertools import takewhile
 from typing import NamedTuple
 
-from hi.agent.session.entries import Asked, Compacted, Entry, Noted, Said, Saw
+from hi.agent.session.entries import Added, Asked, Compacted, Entry, Noted, Retracted, Said, Saw
 from hi.llm.messages import Image, Message, Part, Role, ToolCall
 
 # Services charge some 1,500 tokens for an image, whatever its bytes.
@@ -31,12 +31,20 @@ class Conversation:
     def __init__(
         self, entries: Iterable[Entry] = (), save: Callable[[Entry], None] = lambda entry: None
     ) -> None:
+        self._save = save
+        self._replay(entries)
+
+    def _replay(self, entries: Iterable[Entry]) -> None:
+        self.entries: list[Entry] = []
+        """All that made it what it is, without the turns that were taken back."""
         self.messages: list[Message] = []
         self.recap: Message | None = None
         """Stands before `messages`, in place of those that were summarized."""
         self.summary = ""
         self.requests: list[Message] = []
         """All that the user has asked, summarized or not."""
+        self.additions: list[Message] = []
+        """What the user added to the last request while its turn ran."""
         self.plan = ""
         self.decisions: list[str] = []
         self.failure = ""
@@ -45,8 +53,7 @@ class Conversation:
         self.size = 0
         """Of `history`, in characters."""
         self.measure: Measure | None = None
-        self._save = save
-        for entry in entries:
+        for entry in _standing(entries):
             self._apply(entry)
 
     @property
@@ -77,15 +84,23 @@ class Conversation:
 
     def add(self, entry: Entry) -> None:
         self._save(entry)
-        self._apply(entry)
+        if isinstance(entry, Retracted):
+            self._replay([*self.entries, entry])
+        else:
+            self._apply(entry)
 
     def tell(self, text: str) -> None:
         """Say something to the model, as hi."""
         self.add(Said(Message.user(text)))
 
     def _apply(self, entry: Entry) -> None:
+        self.entries.append(entry)
         match entry:
+            case Added(message):
+                self.additions.append(message)
+                self._append(message)
             case Asked(message):
+                self.additions = []
                 self.requests.append(message)
                 self._append(message)
             case Said(message, tokens):
@@ -108,6 +123,17 @@ class Conversation:
     def _append(self, message: Message) -> None:
         self.messages.append(message)
         self.size += size_of([message])
+
+
+def _standing(entries: Iterable[Entry]) -> list[Entry]:
+    standing: list[Entry] = []
+    for entry in entries:
+        if not isinstance(entry, Retracted):
+            standing.append(entry)
+            continue
+        while standing and not isinstance(standing.pop(), Asked):
+            pass
+    return standing
 
 
 def size_of(messages: Iterable[Message]) -> int:

@@ -5,7 +5,7 @@ The shapes here are a stored format: add to them freely, and change none without
 
 import base64
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hi.llm.messages import Image, Json, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
 
@@ -25,6 +25,16 @@ class Asked:
     """The user begins a turn."""
 
     message: Message
+
+
+class Added(NamedTuple):
+    """The user says more while the turn runs."""
+
+    message: Message
+
+
+class Retracted:
+    """The last turn is taken back, with its request."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +70,17 @@ class Compacted:
     summary: str
 
 
-Entry = Asked | Said | Noted | Saw | Compacted
+Entry = Asked | Added | Retracted | Said | Noted | Saw | Compacted
 
 
 def to_json(entry: Entry) -> Json:
     match entry:
         case Asked(message):
             return {"type": "request", **_message_json(message)}
+        case Added(message):
+            return {"type": "addition", **_message_json(message)}
+        case Retracted():
+            return {"type": "retraction"}
         case Said(message, tokens):
             return {"type": "message", **_message_json(message)} | _if_any(prompt_tokens=tokens)
         case Noted(topic, text):
@@ -84,6 +98,10 @@ def from_json(record: Any) -> Entry | None:
         match record["type"]:
             case "request":
                 return Asked(_message(record))
+            case "addition":
+                return Added(_message(record))
+            case "retraction":
+                return Retracted()
             case "message":
                 return Said(_message(record), int(record.get("prompt_tokens", 0)))
             case "note":

@@ -1,7 +1,7 @@
 """Finds sessions, and opens the one that a run asks for."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -22,60 +22,98 @@ class Session(NamedTuple):
 
 
 class Listing(NamedTuple):
-    id: str
+    stored: Stored
     root: Path | None
     changed: datetime
     first_request: str
 
 
 class SessionStore:
-    def __init__(self, options: Options, env: Mapping[str, str]) -> None:
+    """The saved sessions, as seen from the project at `root`."""
+
+    def __init__(
+        self,
+        root: Path,
+        options: Options,
+        env: Mapping[str, str],
+        keys: Keys,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._root = root
         self._options = options
+        self._keys = keys
+        self._warn = warn
         self._folder = Path(options.sessions_dir or data_dir(env) / "sessions").absolute()
 
-    def listings(self) -> Iterator[Listing]:
+    def listings(self, *, only_here: bool = False) -> Iterator[Listing]:
         """The newest first."""
         for changed, stored in self._newest_first():
             with suppress(UsageError):
-                asked = (each.message.text for each in stored.entries() if isinstance(each, Asked))
-                when = datetime.fromtimestamp(changed)
-                yield Listing(stored.id, stored.root(), when, next(asked, ""))
+                root = stored.root()
+                if root == self._root or not only_here:
+                    asked = (each for each in stored.entries() if isinstance(each, Asked))
+                    request = next((each.message.text for each in asked), "")
+                    yield Listing(stored, root, datetime.fromtimestamp(changed), request)
+
+    def open(self) -> AbstractContextManager[Session]:
+        """The one that the options ask for."""
+        if self._options.resume is not None:
+            return self.resume(self.find(self._options.resume))
+        return self.resume(self.latest()) if self._options.continue_latest else self.start()
 
     @contextmanager
-    def open(self, root: Path, keys: Keys, warn: Callable[[str], None]) -> Iterator[Session]:
-        stored = self._wanted(root)
+    def start(self, entries: Iterable[Entry] = ()) -> Iterator[Session]:
         if self._options.no_save:
-            yield Session(None, Conversation(_read(stored, warn) if stored else ()))
+            yield Session(None, Conversation(entries))
             return
-        if stored and stored.root() == root:
-            with closing(Writer(stored.path, root, keys, warn)) as writer:
-                # The lock first, so that what is read is all there is.
-                if writer.take_over():
-                    yield Session(writer.id, Conversation(_read(stored, warn), writer.save))
-                    return
-        with closing(Writer.new(self._folder, root, keys, warn)) as writer:
-            conversation = Conversation(save=writer.save)
-            if stored:
-                for entry in _read(stored, warn):
-                    conversation.add(entry)
-                why = "is in use" if stored.root() == root else "belongs to no folder that exists"
-                warn(f"the session {stored.id} {why}, so this goes on in a copy, {writer.id}")
+        with closing(Writer.new(self._folder, self._root, self._keys, self._warn)) as writer:
+            conversation = Conversation(entries, writer.save)
+            for entry in conversation.entries:
+                writer.save(entry)
             yield Session(writer.id, conversation)
 
-    def _wanted(self, root: Path) -> Stored | None:
-        if self._options.resume is not None:
-            stored = self._named(self._options.resume.strip().lower().removesuffix(SUFFIX))
-            home = stored.root()
-            if home and home != root and home.exists():
-                raise UsageError(f"the session {stored.id} belongs to {home}; resume it there")
-            return stored
-        if self._options.continue_latest:
-            for _, stored in self._newest_first():
-                with suppress(UsageError):
-                    if stored.root() == root:
-                        return stored
-            raise UsageError(f"there is no saved session of {root} to continue")
-        return None
+    @contextmanager
+    def resume(self, stored: Stored) -> Iterator[Session]:
+        is_here = stored.root() == self._root
+        if is_here and not self._options.no_save:
+            with closing(self._writer(stored)) as writer:
+                # The lock first, so that what is read is all there is.
+                if writer.take_over():
+                    yield Session(writer.id, Conversation(_read(stored, self._warn), writer.save))
+                    return
+        with self.start(_read(stored, self._warn)) as copy:
+            if copy.id:
+                why = "is in use" if is_here else "belongs to no folder that exists"
+                self._warn(f"the session {stored.id} {why}, so this goes on in a copy, {copy.id}")
+            yield copy
+
+    def remove(self, stored: Stored) -> None:
+        """Raises UsageError if a running hi has it."""
+        with closing(self._writer(stored)) as writer:
+            if not writer.take_over():
+                raise UsageError(f"the session {stored.id} is in use, or read-only")
+            try:
+                stored.path.unlink()
+            except OSError as error:
+                raise UsageError(f"cannot delete {stored.path}: {error.strerror}") from None
+
+    def find(self, name: str) -> Stored:
+        """One that can be resumed here."""
+        stored = self._named(name.strip().lower().removesuffix(SUFFIX))
+        home = stored.root()
+        if home and home != self._root and home.exists():
+            raise UsageError(f"the session {stored.id} belongs to {home}; resume it there")
+        return stored
+
+    def latest(self, but: str | None = None) -> Stored:
+        for _, stored in self._newest_first():
+            with suppress(UsageError):
+                if stored.id != but and stored.root() == self._root:
+                    return stored
+        raise UsageError(f"there is no saved session of {self._root} to continue")
+
+    def _writer(self, stored: Stored) -> Writer:
+        return Writer(stored.path, self._root, self._keys, self._warn)
 
     def _named(self, part: str) -> Stored:
         """By the whole id, or a start or end of it that no other has."""

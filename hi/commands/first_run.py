@@ -1,11 +1,14 @@
 """Helps a new user to a model, out of what this machine already has, and saves the choice."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import trio
 
 from hi.agent.launch import Launcher
+from hi.commands.events import Told
+from hi.commands.front import Asker, Field, Menu
 from hi.config import presets
 from hi.config.choice import Chooser, UnusableKey
 from hi.config.editing import edit_config
@@ -15,7 +18,7 @@ from hi.config.schema import Profile
 from hi.config.validation import KeyPath, Table, check_one
 from hi.errors import HiError, UsageError
 from hi.llm.errors import ErrorKind, ProviderError
-from hi.ui.questions import Questions
+from hi.wording import counted
 
 _LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _LOCAL_SIZE = "3.4 GB"
@@ -31,35 +34,38 @@ _VENDORS: dict[str, tuple[str, Table]] = {
 }
 _OLLAMA_SECONDS = 1
 _LIST_SECONDS = 15
-_MOST_SHOWN = 20
+_HOSTED = "a hosted model, with a key that I will paste"
+_OWN_SERVER = "a server of my own"
 
 
-@dataclass(frozen=True)
-class FirstRun:
+class FirstRun(NamedTuple):
     launcher: Launcher
-    questions: Questions
+    asker: Asker
+    emit: Callable[[Told], None]
 
-    async def run(self) -> None:
-        screen = self.questions.screen
-        screen.line("No model is set up yet. Which would you like to use?")
+    async def run_if_new(self) -> None:
+        if self.launcher.options.config or self.launcher.chooser().is_anything_chosen:
+            return
+        self.emit(Told("No model is set up yet. Which would you like to use?"))
         offers = await self._offers()
-        choices = [*offers, "a hosted model, with a key that I will paste", "a server of my own"]
+        menu = Menu("Choice", [(each,) for each in (*offers, _HOSTED, _OWN_SERVER)])
         while True:
-            chosen = await self.questions.choose("Choice", choices)
-            settings = await self._settings(list(offers.values()), chosen)
+            chosen = await self.asker.pick(menu)
+            settings = dict(offers.get(chosen) or await self._ask_for_endpoint(chosen == _HOSTED))
             try:
                 if "model" not in settings:
                     settings["model"] = await self._pick_model(settings)
                 break
             except (ProviderError, UnusableKey) as error:
-                screen.line(str(error), "red")
+                self.emit(Told(str(error), "error"))
 
         path = user_config_file(self.launcher.env)
         changes: dict[KeyPath, str] = {("default", key): value for key, value in settings.items()}
         if "profile" in settings:
             changes = {("default_profile",): settings["profile"]}
         edit_config(path, changes, self.launcher.env)
-        screen.line(f"Saved in {path}.", "green")
+        self.emit(Told(f"Saved in {path}."))
+        await self.launcher.load()
 
     async def _offers(self) -> dict[str, Table]:
         env = self.launcher.env
@@ -75,33 +81,25 @@ class FirstRun:
                 offers[f"{vendor}, with the key in {variable}"] = settings
         with suppress(HiError), trio.move_on_after(_OLLAMA_SECONDS):
             if names := await self._list({"provider": "ollama"}):
-                count = "1 model" if len(names) == 1 else f"{len(names)} models"
+                count = counted(len(names), "model")
                 offers[f"Ollama, which is running and has {count}"] = {"provider": "ollama"}
         local = f"a small model on this machine: {_LOCAL_MODEL}, a download of {_LOCAL_SIZE}"
         return offers | {local: {"provider": presets.ENGINE, "model": _LOCAL_MODEL}}
 
-    async def _settings(self, offers: list[Table], chosen: int) -> Table:
-        if chosen < len(offers):
-            return dict(offers[chosen])
-        is_hosted = chosen == len(offers)
+    async def _ask_for_endpoint(self, is_hosted: bool) -> Table:
         if is_hosted:
-            vendor = await self.questions.choose("Service", list(_VENDORS))
-            settings = dict(list(_VENDORS.values())[vendor][1])
+            vendor = await self.asker.pick(Menu("Service", [(name,) for name in _VENDORS]))
+            settings = _VENDORS[vendor][1]
+            (key,) = await self.asker.fill(vendor, [Field("API key", is_secret=True, check=_given)])
         else:
-            settings = {"provider": "openai", "base_url": await self._ask_url()}
-        prompt = "API key (not shown):" if is_hosted else "API key (not shown; Enter for none):"
-        while not (key := await self.questions.ask(prompt, is_secret=True)) and is_hosted:
-            pass
+            fields = [
+                Field("Base URL", hint="such as http://localhost:8080/v1", check=_as_url),
+                Field("API key", hint="blank: none", is_secret=True),
+            ]
+            url, key = await self.asker.fill("Your server", fields)
+            settings = {"provider": "openai", "base_url": _as_url(url)}
         self.launcher.keys.add(key)
         return settings | {"api_key": key} if key else settings
-
-    async def _ask_url(self) -> str:
-        while True:
-            answer = await self.questions.ask("Base URL, such as http://localhost:8080/v1:")
-            try:
-                return str(check_one(Profile, "base_url", answer, "It"))
-            except UsageError as error:
-                self.questions.screen.line(f"{error}.", "yellow")
 
     async def _pick_model(self, settings: Table) -> str:
         """Raises ProviderError if the endpoint cannot be used. One with no list still can."""
@@ -112,23 +110,7 @@ class FirstRun:
         except ProviderError as error:
             if error.kind in (ErrorKind.AUTH, ErrorKind.NETWORK):
                 raise
-        shown = names
-        while shown:
-            self.questions.list(shown[:_MOST_SHOWN])
-            if more := len(shown[_MOST_SHOWN:]):
-                self.questions.screen.line(f"      and {more} more", "dim")
-            answer = await self.questions.ask("Model (a number, or words to search for) [1]") or "1"
-            if answer in map(str, range(1, len(shown[:_MOST_SHOWN]) + 1)):
-                return shown[int(answer) - 1]
-            if answer in names:
-                return answer
-            found = [n for n in names if all(word in n.lower() for word in answer.lower().split())]
-            if not found:
-                self.questions.screen.line("No model has that in its name.", "yellow")
-            shown = found or names
-        while not (name := await self.questions.ask("The model's name:")):
-            pass
-        return name
+        return await self.asker.pick(Menu("Model", [(name,) for name in names], takes_other=True))
 
     async def _list(self, settings: Table) -> list[str]:
         # HI_API_KEY is for the endpoint that is chosen, and these are only being looked at.
@@ -136,3 +118,12 @@ class FirstRun:
         model = Chooser(self.launcher.config, env, settings).endpoint()
         async with self.launcher.connect(model) as provider:
             return [info.name for info in await provider.list_models()]
+
+
+def _as_url(text: str) -> str:
+    return str(check_one(Profile, "base_url", text, "the URL"))
+
+
+def _given(key: str) -> None:
+    if not key:
+        raise UsageError("the service needs a key")

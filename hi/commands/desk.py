@@ -1,0 +1,164 @@
+"""The state of a chat, which commands act on: its models, session, check and tools."""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import trio
+
+from hi.agent.agent import Agent, Company
+from hi.agent.context.compactor import Compactor
+from hi.agent.kit import Kit
+from hi.agent.launch import Launcher
+from hi.agent.session.store import Session
+from hi.agent.task import Task
+from hi.commands.events import ChatEvent, Switched, Told
+from hi.commands.front import Asker, Front, Question
+from hi.commands.story import retold
+from hi.commands.trail import Trail
+from hi.config.choice import Chooser
+from hi.config.model import Effort, Model
+from hi.config.schema import Config, ToolMode
+from hi.errors import UsageError
+from hi.llm.fallback import Chain
+
+
+class Choice(NamedTuple):
+    """What the user has chosen since the start. Each blank is left as it was then."""
+
+    place: str = ""
+    """A profile or a provider."""
+    model: str = ""
+    effort: Effort | None = None
+
+
+@dataclass(eq=False, repr=False)
+class LastTurn:
+    task: Task
+    number: int
+    """Its place among the conversation's requests. It may have failed before it got there."""
+    checkpoint: str = ""
+    state: str = "running"
+
+
+class Desk:
+    session: Session
+    compactor: Compactor
+
+    def __init__(
+        self,
+        launcher: Launcher,
+        front: Front,
+        emit: Callable[[ChatEvent], None],
+        trail: Trail,
+        queue: deque[str],
+        models: Chain,
+        nursery: trio.Nursery,
+    ) -> None:
+        self.launcher = launcher
+        self.front = front
+        self.emit = emit
+        self.trail = trail
+        self.queue = queue
+        self.models = models
+        self.nursery = nursery
+        self.choice = Choice()
+        self.company = Company()
+        self.check_settings: dict[str, Any] = {}
+        """Those that /verify has laid over the config's."""
+        self.last: LastTurn | None = None
+        self.has_lessons = False
+        self.is_leaving = False
+        self.kit: Kit | None = None
+        self._kit_is_stale = trio.Event()
+        self._kit_is_closed = trio.Event()
+        self._session_stack = ExitStack()
+
+    @property
+    def config(self) -> Config:
+        config = self.launcher.config
+        return replace(config, verify=replace(config.verify, **self.check_settings))
+
+    def tell(self, text: str) -> None:
+        self.emit(Told(text))
+
+    def asker(self, otherwise: str) -> Asker:
+        if self.front.asker is None:
+            raise UsageError(f"there is no terminal to ask on; {otherwise}")
+        return self.front.asker
+
+    async def agrees(self, prompt: str, detail: str = "", *, otherwise: str) -> bool:
+        return await self.asker(otherwise).decide(Question(prompt, detail)) == "y"
+
+    def chooser(self, place: str) -> Chooser:
+        first = self.launcher.chooser()
+        return first.elsewhere(place) if place else first
+
+    async def use(self, choice: Choice) -> Model:
+        """Raises UsageError, with nothing changed, if it cannot be used. It may lack a name."""
+        chooser = self.chooser(choice.place)
+        models: tuple[Model, ...] = (chooser.endpoint(),)
+        if choice.model or models[0].name:
+            models = self.launcher.affordable(chooser.chain(self.launcher.warn, choice.model))
+        self.choice = choice
+        await self.models.choose([replace(m, effort=choice.effort or m.effort) for m in models])
+        return self.models.model
+
+    def switch_to(
+        self, opening: AbstractContextManager[Session], *, is_shown: bool = False
+    ) -> None:
+        """If the session cannot be opened, the present one stays."""
+        stack = ExitStack()
+        self.session = stack.enter_context(opening)
+        self.close()
+        self._session_stack = stack
+        self.rewound(is_shown=is_shown)
+
+    def rewound(self, *, is_shown: bool = False) -> None:
+        """The conversation is no longer the one that the screen and the tools have followed."""
+        conversation = self.session.conversation
+        self.compactor = Compactor(conversation, self.models, self.launcher.config, self.emit)
+        if self.kit:
+            self.kit.workspace.seen.forget()
+        if not is_shown:
+            self.last = None
+            self.emit(Switched(list(retold(conversation.entries))))
+
+    def close(self) -> None:
+        self._session_stack.close()
+
+    async def equip(self) -> Kit:
+        """The kit, opened if need be. That may ask for consent."""
+        if self.kit is None:
+            await self.nursery.start(self._hold_kit)
+        assert self.kit is not None
+        return self.kit
+
+    async def drop_kit(self) -> None:
+        """This ends the MCP servers and the background jobs."""
+        if self.kit:
+            self.kit = None
+            self._kit_is_stale.set()
+            await self._kit_is_closed.wait()
+
+    async def agent(self, *, checks: bool = True) -> Agent:
+        config, is_planning = self.config, self.company.wants_plan
+        if is_planning or not checks:
+            config = replace(config, verify=replace(config.verify, command=None, auto=False))
+        if is_planning and config.agent.tool_mode.may_write:
+            config = replace(config, agent=replace(config.agent, tool_mode=ToolMode.READ_ONLY))
+        company = self.company if self.front.asker or is_planning else None
+        return await self.launcher.assemble(
+            config, await self.equip(), self.session, self.models, self.compactor, company
+        )
+
+    async def _hold_kit(self, task_status: trio.TaskStatus[None]) -> None:
+        """In a task of its own, since the kit outlives the command that opens it."""
+        stale, closed = trio.Event(), trio.Event()
+        async with self.launcher.open_kit() as kit:
+            self.kit, self._kit_is_stale, self._kit_is_closed = kit, stale, closed
+            task_status.started()
+            await stale.wait()
+        closed.set()

@@ -1,0 +1,165 @@
+"""The commands that act on the project's files: /verify, /diff, /commit, /undo, /reload and `!`."""
+
+import math
+from dataclasses import replace
+
+from hi.agent.aside import ask_aside
+from hi.agent.launch import prepare_check
+from hi.commands.desk import Desk
+from hi.commands.events import Ran, Told
+from hi.commands.info import DEBUG_LOG, summarize
+from hi.commands.models import require_model
+from hi.errors import HiError, UsageError
+from hi.llm.messages import Message, Request
+from hi.llm.provider import Progress
+from hi.tools.git import Git
+from hi.tools.guards.permissions import Permissions, Verdict
+from hi.tools.tool import Reach
+from hi.wording import some_of, start_of
+from hi.workspace import roles, undo
+from hi.workspace.diffs import diff_lines
+from hi.workspace.files import FileError, read_bytes
+from hi.workspace.output import clip, without_colours
+from hi.workspace.readonly_git import ReadOnlyGit
+from hi.workspace.workspace import Workspace
+
+_SHOWN_BYTES = 1 << 20
+_TOLD_BYTES = 16_000
+_SHOWN_NEW_FILES = 50
+_RAN = "The user ran this command themselves ({ending}):\n$ {command}\n{output}"
+_WRITE_MESSAGE = """\
+<changes>
+{changes}
+</changes>
+
+Write the commit message for these changes: a short subject in the imperative, and a body only if \
+the reason is not plain. Give just the message."""
+
+
+async def verify(desk: Desk, command: str) -> None:
+    workspace = (await desk.equip()).workspace
+    named = {"": desk.check_settings, "off": {"command": None, "auto": False}}
+    named["auto"] = {"command": None, "auto": True}
+    settings = named.get(command.lower(), {"command": command, "auto": False})
+    check = await prepare_check(workspace, replace(desk.launcher.config.verify, **settings))
+    desk.check_settings = settings
+    desk.tell(
+        f"Each turn goes on until this passes: {check.command}"
+        if check
+        else "No check is set. To set one: /verify auto, or /verify COMMAND"
+    )
+
+
+async def diff(desk: Desk) -> None:
+    workspace = (await desk.equip()).workspace
+    if (new := await _new_files(workspace)) is None:
+        names = "".join(f"\n  {name}" for name in sorted(desk.trail.changed_files))
+        desk.tell(f"This is no git repository. Turns of this chat changed:{names or ' nothing'}")
+        return
+    parts = [await _git(desk, workspace).diff()]
+    for name in new[:_SHOWN_NEW_FILES]:
+        if lines := _as_added(workspace, name):
+            parts += f"+++ b/{name}", *lines
+    desk.emit(Told(clip(workspace.keys.hide("\n".join(parts)), _SHOWN_BYTES), "diff"))
+
+
+async def commit(desk: Desk, message: str) -> None:
+    workspace = (await desk.equip()).workspace
+    git = _git(desk, workspace)
+    if (new := await _new_files(workspace)) is None:
+        raise UsageError("this is no git repository; make one with !git init")
+    if (changes := await git.diff()) == git.NO_CHANGES:
+        raise UsageError("there is nothing to commit")
+    if private := [name for name in new if roles.is_secret(name) or name == DEBUG_LOG]:
+        worry = f"{some_of(private)} may be private"
+        if not await desk.agrees(
+            "Commit that too?", worry, otherwise=f"{worry}, so ignore or stage that"
+        ):
+            raise UsageError("nothing was committed; add that to .gitignore")
+    if not message:
+        await require_model(desk)
+        desk.emit(Progress("writing the commit message"))
+        await desk.models.start_turn(desk.emit)
+        await desk.compactor.gauge.refresh()
+        room = min(desk.compactor.gauge.chars_for(0.5), _TOLD_BYTES)
+        question = Message.user(_WRITE_MESSAGE.format(changes=clip(changes, room)))
+        answer = await ask_aside(
+            desk.models, Request("You write commit messages.", (question,)), desk.emit
+        )
+        message = "\n".join(line for line in answer.split("\n") if not line.startswith("```"))
+    desk.tell(await git.commit(workspace.keys.hide(message)))
+
+
+async def take_back(desk: Desk, *, only: str | None = None) -> None:
+    undone = await undo.undo((await desk.equip()).workspace, only=only)
+    desk.tell("\n  ".join([f"Undid: {start_of(undone.label)}", *undone.restored]))
+    for warning in undone.warnings:
+        desk.launcher.warn(warning)
+    undone.raise_if_incomplete()
+
+
+async def reload(desk: Desk) -> None:
+    launcher, before = desk.launcher, desk.launcher.config
+    await launcher.load()
+    try:
+        await desk.use(desk.choice)
+    except HiError:
+        launcher.config = before
+        raise
+    desk.rewound(is_shown=True)
+    await desk.drop_kit()
+    await desk.equip()
+    await summarize(desk)
+
+
+async def shell(desk: Desk, command: str) -> None:
+    """The model is shown the output, unless the command starts with a second `!`."""
+    is_private, command = command.startswith("!"), command.removeprefix("!").strip()
+    if not command:
+        raise UsageError("put a command after the !, as in !git status")
+    workspace = (await desk.equip()).workspace
+    if desk.front.asker is None:
+        # Anyone may have written a piped line, so it gets no more leave than the model does.
+        ruling = Permissions(workspace, desk.config.permission).judge(
+            "bash", Reach(command=command)
+        )
+        if ruling.verdict is not Verdict.GO:
+            raise UsageError(f"the piped command was not run: {ruling.reason}")
+    job = await workspace.shell.start(
+        [workspace.shell.program, "-c", "--", command], keep=_SHOWN_BYTES
+    )
+    status = None
+    try:
+        status = await job.finish(math.inf, desk.emit)
+    finally:
+        output = without_colours(job.take_output().decode(errors="replace"))
+        output = workspace.keys.hide_in_excerpt(output).rstrip("\n")
+        desk.emit(Ran(output, status))
+    if not is_private:
+        told = _RAN.format(
+            ending=f"exit status {status}", command=command, output=clip(output, _TOLD_BYTES)
+        )
+        desk.session.conversation.tell(told)
+
+
+def _git(desk: Desk, workspace: Workspace) -> Git:
+    return Git(workspace, Permissions(workspace, desk.config.permission), desk.config.tools)
+
+
+async def _new_files(workspace: Workspace) -> list[str] | None:
+    """None outside a repository."""
+    git = ReadOnlyGit(workspace.shell, workspace.root)
+    listed = await git.run("ls-files", "-z", "--others", "--exclude-standard")
+    return listed.names if listed.status == 0 else None
+
+
+def _as_added(workspace: Workspace, name: str) -> list[str]:
+    """Nothing for what is better not put on a screen."""
+    path = workspace.root / name
+    if roles.is_secret(name) or path.is_symlink():
+        return []
+    try:
+        data = read_bytes(path) or b""
+    except FileError:
+        return []
+    return [] if b"\0" in data else list(diff_lines(b"", data))

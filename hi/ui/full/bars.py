@@ -1,0 +1,78 @@
+"""The lines around a chat's transcript: title, plan, spinner, queue and footer."""
+
+from collections.abc import Sequence
+
+from hi.commands.desk import Desk
+from hi.llm.provider import Progress
+from hi.ui.full.peek import rule
+from hi.ui.rows import ACCENT, BOLD, DIM, GOOD, WARNING, Row, Span, fit
+from hi.wording import dollars, start_of, thousands
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_PLAN_MARKS = {"[x]": (GOOD, "✓", DIM), "[>]": (ACCENT, "●", BOLD), "[ ]": (DIM, "○", "")}
+_BAR_CELLS = 16
+_NEARLY_FULL = 0.8
+
+
+def title(desk: Desk | None, width: int) -> Row:
+    name = [(f"bold {ACCENT}", "hi")]
+    if desk is None:
+        return rule(width, name)
+    model, spent, gauge = desk.models.model, desk.models.spent, desk.compactor.gauge
+    name += (DIM, " · "), (BOLD, model.name.rpartition("/")[2] or "no model")
+    name += [(DIM, f" · {model.effort}")] if model.effort else []
+    context = f"{gauge.fill:.0%} of {thousands(gauge.window)}" if gauge.known_window else ""
+    is_tight = context and gauge.fill >= _NEARLY_FULL
+    figures = [
+        (DIM, f"{thousands(spent.total)} tokens · "),
+        (WARNING if is_tight else DIM, f"context {context or thousands(gauge.tokens)}"),
+        (DIM, f" · {dollars(spent.cost)}" if spent.cost else ""),
+    ]
+    return rule(width, name, figures)
+
+
+def plan(text: str, width: int, height: int) -> list[Row]:
+    """As many steps as fit, around the first that is not done."""
+    steps = [line for line in text.split("\n") if line[:3] in _PLAN_MARKS]
+    if not steps or height < 2:
+        return []
+    done = sum(step.startswith("[x]") for step in steps)
+    next_up = next((at for at, step in enumerate(steps) if not step.startswith("[x]")), len(steps))
+    start = max(min(next_up - (height > 2), len(steps) - height + 1), 0)
+    rows = [rule(width, [(DIM, f"plan {done}/{len(steps)}")])]
+    for step in steps[start : start + height - 1]:
+        mark_style, mark, style = _PLAN_MARKS[step[:3]]
+        rows.append(fit([(mark_style, mark), (style, step[3:])], width))
+    return rows
+
+
+def spinner(activity: Progress, seconds: float) -> Row:
+    row = [(ACCENT, f"{_SPINNER[int(seconds * 8) % len(_SPINNER)]} {activity.doing or 'working'}")]
+    if activity.share is not None:
+        filled = round(activity.share * _BAR_CELLS)
+        row += (ACCENT, " " + "█" * filled), (DIM, "░" * (_BAR_CELLS - filled))
+    minutes, rest = divmod(int(seconds), 60)
+    elapsed = f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    return [*row, (DIM, f" {activity.amount}".rstrip()), (DIM, f" · {elapsed}")]
+
+
+def queue(steering: Sequence[str], queued: Sequence[str], width: int, height: int) -> list[Row]:
+    waiting = [("next step", each) for each in steering] + [("queued", each) for each in queued]
+    shown = waiting if len(waiting) <= height else waiting[: max(height - 1, 0)]
+    rows: list[Row] = [
+        fit([(ACCENT, f"  {when}: "), ("", start_of(text, width + 4))], width)
+        for when, text in shown
+    ]
+    if more := len(waiting) - len(shown):
+        rows.append(fit([(DIM, f"  and {more} more queued")], width))
+    return rows
+
+
+def modes(desk: Desk | None) -> list[Span]:
+    if desk is None:
+        return []
+    if desk.company.wants_plan:
+        return [(f"bold {WARNING}", "planning: read-only")]
+    check = desk.config.verify
+    command = check.command or "auto" * check.auto
+    return [(DIM, f"check: {start_of(command, 28)}" if command else "no check")]

@@ -1,0 +1,198 @@
+"""The chat's page: what stands where, and what each key does."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.key_binding import (
+    KeyBindings,
+    KeyBindingsBase,
+    KeyPressEvent,
+    merge_key_bindings,
+)
+from prompt_toolkit.keys import Keys
+from prompt_toolkit.mouse_events import MouseButton, MouseEvent, MouseEventType
+
+from hi.commands.chat import Chat
+from hi.commands.front import Menu
+from hi.ui.full import bars
+from hi.ui.full.dialogs import Decision, Form, Picker
+from hi.ui.full.front import FullFront
+from hi.ui.full.input_box import InputBox
+from hi.ui.full.peek import rule
+from hi.ui.full.transcript import Transcript
+from hi.ui.history import History
+from hi.ui.keyboard import ESC
+from hi.ui.rows import BOLD, DIM, WARNING, Row, spread
+
+# A letter this soon after the last is part of a message, and no answer to a question.
+_TYPING_SECONDS = 0.7
+_WHEEL_ROWS = 3
+
+
+class ChatPage:
+    def __init__(self, chat: Chat, front: FullFront, history: History) -> None:
+        self._chat = chat
+        self._front = front
+        self._box = InputBox(self._send, history, chat.complete)
+        self._search: Picker | None = None
+        self._may_leave = False
+        self._everywhere = self._global_bindings()
+        self._writing = merge_key_bindings([self._everywhere, self._box.keys, self._box_bindings()])
+
+    @property
+    def buffer(self) -> Buffer:
+        return (self._panel or self._box).buffer
+
+    @property
+    def keys(self) -> KeyBindingsBase:
+        panel = self._panel
+        return merge_key_bindings([self._everywhere, panel.keys]) if panel else self._writing
+
+    @property
+    def is_animated(self) -> bool:
+        return self._chat.is_busy and self._front.dialog is None
+
+    @property
+    def _panel(self) -> Picker | Form | None:
+        """What stands in the input box's place."""
+        dialog = self._front.dialog
+        return dialog if isinstance(dialog, Picker | Form) else self._search
+
+    @property
+    def _decision(self) -> Decision | None:
+        dialog = self._front.dialog
+        return dialog if isinstance(dialog, Decision) else None
+
+    @property
+    def _scrolled(self) -> Transcript:
+        """A question's details, if they do not all fit, and else the conversation."""
+        if self._decision and self._decision.peek.transcript.has_more:
+            return self._decision.peek.transcript
+        return self._front.feed.transcript
+
+    def rows(self, width: int, height: int) -> Sequence[Row]:
+        feed, panel = self._front.feed, self._panel
+        foot = [(), *panel.rows(width, height - 3)] if panel else self._foot(width, height)
+        room = height - 1 - len(foot)
+        if room < 0:
+            return foot[1 : height + 1]
+        body = feed.transcript.rows(width, room)
+        return [bars.title(self._chat.desk, width), *body, *[()] * (room - len(body)), *foot]
+
+    def on_mouse(self, event: MouseEvent) -> None:
+        match event.event_type:
+            case MouseEventType.SCROLL_UP:
+                self._scrolled.scroll(-_WHEEL_ROWS)
+            case MouseEventType.SCROLL_DOWN:
+                self._scrolled.scroll(_WHEEL_ROWS)
+            case MouseEventType.MOUSE_DOWN if event.button is MouseButton.LEFT:
+                self._front.feed.transcript.toggle_at(event.position.y - 1)
+
+    def _foot(self, width: int, height: int) -> list[Row]:
+        chat, feed = self._chat, self._front.feed
+        hint = "Enter queues a message, Ctrl-S steers the turn" if self.is_animated else ""
+        box = self._box.rows(width, max(height // 3, 1), hint)
+        box += bars.queue(chat.steering, list(chat.queue), width, max(height // 6, 1))
+        under = self._box.menu_rows(width, max(height // 3, 1)) or [
+            spread(self._advice(), bars.modes(chat.desk), width)
+        ]
+        if self._decision:
+            above = self._decision.rows(width, max(height - len(box) - 8, 3))
+        else:
+            above = bars.plan(feed.plan, width, min(height // 4, 8 if chat.is_busy else 2))
+        doing = bars.spinner(feed.activity, chat.busy_seconds) if self.is_animated else ()
+        below = [] if feed.transcript.is_at_end else [(BOLD, "more below: PgDn")]
+        return [(), *above, rule(width, doing, below), *box, rule(width), *under]
+
+    def _advice(self) -> Row:
+        if self._may_leave:
+            return [(WARNING, "Press Ctrl-C again to leave")]
+        if lines := self._box.buffer.text.count("\n"):
+            return [(DIM, f"{lines + 1:,} lines · Enter sends · Ctrl-G opens $EDITOR")]
+        if self._chat.queue:
+            return [(DIM, "Esc stops · Ctrl-S sends the queue now · ↑ edits it")]
+        return [(DIM, "Esc stops" if self._chat.is_busy else "/help · @file · !command")]
+
+    def _global_bindings(self) -> KeyBindings:
+        keys = KeyBindings()
+        actions: dict[str, Callable[[], None]] = {
+            ESC: self._escape,
+            "c-c": self._interrupt,
+            "c-o": lambda: self._front.feed.transcript.toggle_all(),
+            "pageup": lambda: self._scrolled.turn_page(-1),
+            "pagedown": lambda: self._scrolled.turn_page(1),
+            "c-end": lambda: self._front.feed.transcript.follow(),
+        }
+        for key, action in actions.items():
+            keys.add(key)(lambda _, action=action: action())
+        keys.add("c-z")(lambda event: event.app.suspend_to_background())
+        return keys
+
+    def _box_bindings(self) -> KeyBindings:
+        keys, box, chat = KeyBindings(), self._box, self._chat
+        is_empty = Condition(lambda: not box.buffer.text)
+        keys.add("c-s")(lambda _: self._steer())
+        keys.add("c-r")(lambda _: self._search_history())
+        keys.add("c-d", filter=is_empty & Condition(lambda: not chat.is_busy))(
+            lambda _: chat.leave()
+        )
+        has_queue = Condition(lambda: bool(chat.queue))
+        keys.add("up", filter=is_empty & has_queue)(lambda _: box.put(chat.queue.pop()))
+        keys.add(Keys.Any, filter=Condition(self._may_answer))(self._answer)
+        box.buffer.on_text_changed += lambda _: setattr(self, "_may_leave", False)
+        return keys
+
+    def _may_answer(self) -> bool:
+        box = self._box
+        since = max(box.typed_at, self._front.asked_at) if box.buffer.text else 0
+        return self._decision is not None and time.monotonic() - since > _TYPING_SECONDS
+
+    def _answer(self, event: KeyPressEvent) -> None:
+        assert self._decision
+        if event.data.lower() in self._decision.question.answers:
+            self._decision.answer(event.data.lower())
+        elif event.data.isprintable():
+            self._box.buffer.insert_text(event.data)
+
+    def _send(self, text: str) -> None:
+        self._front.feed.transcript.follow()
+        self._chat.send(text)
+
+    def _steer(self) -> None:
+        """The draft, or with none, all that is queued."""
+        if self._box.buffer.text.strip():
+            self._chat.steer(self._box.take())
+        else:
+            self._chat.steer_queue()
+
+    def _search_history(self) -> None:
+        def recall(text: str) -> None:
+            self._search = None
+            self._box.put(text)
+
+        texts = dict.fromkeys(reversed(self._box.history.texts))
+        self._search = Picker(Menu("History", [(text,) for text in texts]), recall)
+
+    def _escape(self) -> None:
+        if isinstance(self._front.dialog, Picker | Form):
+            self._front.dismiss()
+        elif self._search:
+            self._search = None
+        elif self._box.has_menu:
+            self._box.close_menu()
+        elif self._chat.is_busy:
+            self._chat.stop()
+        else:
+            self._front.feed.transcript.follow()
+
+    def _interrupt(self) -> None:
+        self._search = None
+        if self._chat.is_busy:
+            self._chat.interrupt()
+        elif self._may_leave:
+            self._chat.leave()
+        else:
+            self._box.take()
+            self._may_leave = True

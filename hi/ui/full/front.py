@@ -1,0 +1,88 @@
+"""The full screen as a chat sees it: events go to the feed, and a question opens a dialog."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+import trio
+
+from hi.commands.events import ChatEvent
+from hi.commands.front import Asker, Dismissed, Field, Menu, Question
+from hi.config.keys import Keys
+from hi.ui import clipboard
+from hi.ui.full.dialogs import Decision, Form, Picker
+from hi.ui.full.feed import Feed
+from hi.ui.full.terminal import Terminal
+from hi.ui.full.transcript import Transcript
+
+T = TypeVar("T")
+Dialog = Decision | Picker | Form
+
+
+class FullFront:
+    keys: Sequence[tuple[str, str]] = (
+        ("Enter", "Send; during a turn, queue"),
+        ("Ctrl-S", "Send into the running turn"),
+        ("Alt-Enter, Ctrl-J", "New line; so does \\ and Enter"),
+        ("Esc", "Stop the turn"),
+        ("Ctrl-C", "Stop, and drop the queue; when idle, twice leaves"),
+        ("Tab", "Complete"),
+        ("Up, Down, Ctrl-R", "Recall or search what you sent"),
+        ("Ctrl-G", "Write in $EDITOR"),
+        ("Ctrl-O, a click", "Open or close tool calls"),
+        ("PgUp, PgDn, wheel", "Scroll; hold Shift to select text"),
+    )
+
+    def __init__(self, terminal: Terminal, env: Mapping[str, str], keys: Keys) -> None:
+        self.asker: Asker | None = self
+        self.shows_reasoning = True
+        self.feed = Feed(keys, lambda: self.shows_reasoning)
+        self.dialog: Dialog | None = None
+        self.asked_at = 0.0
+        self._terminal = terminal
+        self._env = env
+        self._secrets = keys
+        self._waiting = trio.CancelScope()
+
+    def show(self, event: ChatEvent) -> None:
+        self.feed.show(event)
+        self._terminal.refresh()
+
+    async def copy(self, text: str) -> None:
+        await clipboard.copy(text, self._env, self._terminal.send)
+
+    async def decide(self, question: Question) -> str:
+        hidden = question._replace(detail=self._secrets.hide(question.detail))
+        return await self._ask(lambda answer: Decision(hidden, answer))
+
+    async def pick(self, menu: Menu) -> str:
+        def preview(name: str) -> Transcript:
+            return Feed(self._secrets).show_all(menu.peek(name) if menu.peek else ())
+
+        return await self._ask(lambda answer: Picker(menu, answer, preview if menu.peek else None))
+
+    async def fill(self, title: str, fields: Sequence[Field]) -> list[str]:
+        return await self._ask(lambda answer: Form(title, fields, answer))
+
+    def dismiss(self) -> None:
+        self._waiting.cancel()
+
+    async def _ask(self, make: Callable[[Callable[[T], None]], Dialog]) -> T:
+        answers: list[T] = []
+
+        def answer(value: T) -> None:
+            answers.append(value)
+            self.dialog = None  # at once, so that the very next key is no longer its own
+            self.dismiss()
+
+        self.dialog, self.asked_at = make(answer), time.monotonic()
+        self._terminal.refresh()
+        try:
+            with trio.CancelScope() as self._waiting:
+                await trio.sleep_forever()
+        finally:
+            self.dialog = None
+            self._terminal.refresh()
+        if not answers:
+            raise Dismissed
+        return answers[0]

@@ -1,0 +1,239 @@
+"""Runs trio as a guest of prompt-toolkit, and paints whichever page is in front.
+
+Only the end of trio's work ends prompt-toolkit's loop. So however a run ends, every clean-up in it
+is done first, and then the terminal is put back as it was.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Protocol
+
+import outcome
+import trio
+from prompt_toolkit.application import Application
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.data_structures import Point
+from prompt_toolkit.key_binding import DynamicKeyBindings, KeyBindingsBase
+from prompt_toolkit.layout import BufferControl, Layout, Window
+from prompt_toolkit.layout.dimension import Dimension
+from prompt_toolkit.layout.mouse_handlers import MouseHandlers
+from prompt_toolkit.layout.screen import Char, Screen, WritePosition
+from prompt_toolkit.mouse_events import MouseEvent
+from prompt_toolkit.output import ColorDepth
+from prompt_toolkit.output.vt100 import Vt100_Output
+
+from hi.errors import HiError
+from hi.ui.keyboard import Keyboard
+from hi.ui.rows import CURSOR, Row, cells
+
+# For news from a turn. A key is drawn at once.
+_FRAME_SECONDS = 1 / 30
+_ANIMATION_SECONDS = 0.1
+_ESCAPE_SECONDS = 0.05
+
+
+class Page(Protocol):
+    @property
+    def buffer(self) -> Buffer:
+        """The one that prompt-toolkit's editing keys act on."""
+
+    @property
+    def keys(self) -> KeyBindingsBase: ...
+
+    @property
+    def is_animated(self) -> bool: ...
+
+    def rows(self, width: int, height: int) -> Sequence[Row]: ...
+
+    def on_mouse(self, event: MouseEvent) -> None: ...
+
+
+class Terminal:
+    page: Page
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._depth = ColorDepth.MONOCHROME if env.get("NO_COLOR") else ColorDepth.ANSI_COLORS_ONLY
+        self._output = _Output.from_pty(sys.stdout, env.get("TERM"), self._depth, enable_bell=False)
+        self._output.enable_cpr = False
+        self._is_stale = trio.Event()
+        self._scope = trio.CancelScope()
+        self._fault: BaseException | None = None
+        self.app: Application[outcome.Outcome[None]] = Application(
+            Layout(Canvas(lambda: self.page)),
+            key_bindings=DynamicKeyBindings(lambda: self.page.keys),
+            full_screen=True,
+            erase_when_done=True,
+            mouse_support=True,
+            enable_page_navigation_bindings=False,
+            max_render_postpone_time=None,
+            terminal_size_polling_interval=None,
+            input=_Keyboard(lambda: self._fail(HiError("the terminal is gone"))),
+            output=self._output,
+        )
+        self.app.ttimeoutlen = _ESCAPE_SECONDS
+
+    def run(self, main: Callable[[], Awaitable[None]]) -> None:
+        """Like `trio.run`."""
+
+        def start() -> None:
+            loop = self.app.loop
+            assert loop is not None
+            loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
+            # Once the first frame is up, and with it the handler that owns the signals' wake-up.
+            loop.call_soon(
+                lambda: trio.lowlevel.start_guest_run(
+                    self._host,
+                    main,
+                    run_sync_soon_threadsafe=loop.call_soon_threadsafe,
+                    run_sync_soon_not_threadsafe=loop.call_soon,
+                    done_callback=lambda result: self.app.exit(result=result),
+                    host_uses_signal_set_wakeup_fd=True,
+                )
+            )
+
+        self.app.run(start, set_exception_handler=False, handle_sigint=False).unwrap()
+
+    def refresh(self) -> None:
+        self._is_stale.set()
+
+    def send(self, sequence: str) -> None:
+        self._output.write_raw(sequence)
+        self._output.flush()
+
+    def print(self, rows: Sequence[Row]) -> None:
+        """After the run, into the scrollback."""
+        attributes = self.app.renderer.style.get_attrs_for_style_str
+        for row in rows:
+            for style, text in row:
+                self._output.set_attributes(attributes(style), self._depth)
+                self._output.write(text)
+            self._output.reset_attributes()
+            self._output.write("\n")
+        self._output.flush()
+
+    async def _host(self, main: Callable[[], Awaitable[None]]) -> None:
+        with self._scope:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._paint)
+                await main()
+                nursery.cancel_scope.cancel()
+        if self._fault:
+            raise self._fault
+
+    async def _paint(self) -> None:
+        while True:
+            self._is_stale = trio.Event()
+            self.app.invalidate()
+            await trio.sleep(_FRAME_SECONDS)
+            with trio.move_on_after(_ANIMATION_SECONDS if self.page.is_animated else float("inf")):
+                await self._is_stale.wait()
+
+    def _fail(self, fault: BaseException | None) -> None:
+        if fault and not self._fault:
+            self._fault = fault
+            self._scope.cancel()
+
+
+class Canvas(Window):
+    """prompt-toolkit's own windows count a joined emoji as several characters, and lay out more
+    than is seen."""
+
+    def __init__(self, page: Callable[[], Page]) -> None:
+        self._page = page
+        self._control = _Control()
+        self._control.page = page
+        super().__init__(self._control)
+
+    def preferred_height(self, width: int, max_available_height: int) -> Dimension:
+        return Dimension()
+
+    def write_to_screen(
+        self,
+        screen: Screen,
+        mouse_handlers: MouseHandlers,
+        write_position: WritePosition,
+        *_: Any,
+        **__: Any,
+    ) -> None:
+        page, width, height = self._page(), write_position.width, write_position.height
+        screen.height, screen.show_cursor = height, False
+        for y, row in enumerate(page.rows(width, height)[:height]):
+            line, x = screen.data_buffer[y], 0
+            for span in row:
+                if span == CURSOR:
+                    screen.set_cursor_position(self, Point(min(x, width - 1), y))
+                    screen.show_cursor = True
+                    continue
+                for char in _chars(*span):
+                    line[x] = char
+                    x += char.width
+                    if char.char[1:]:
+                        # Terminals disagree on the width of some, so the next cell is named.
+                        screen.zero_width_escapes[y][x] = f"\x1b[{x + 1}G"
+        mouse_handlers.mouse_handlers.default_factory = lambda: defaultdict(lambda: page.on_mouse)
+
+
+class _Control(BufferControl):
+    """It draws nothing. It only tells prompt-toolkit which buffer has the keys."""
+
+    page: Callable[[], Page]
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.page().buffer
+
+    @buffer.setter
+    def buffer(self, _: Buffer) -> None:
+        pass
+
+
+@lru_cache(maxsize=4096)
+def _chars(style: str, text: str) -> list[Char]:
+    return [_char(style, cluster, width) for cluster, width in cells(text) if width]
+
+
+@lru_cache(maxsize=4096)
+def _char(style: str, cluster: str, width: int) -> Char:
+    char = Char(" " if cluster == "\xa0" else cluster, style)
+    char.width = width
+    return char
+
+
+class _Keyboard(Keyboard):
+    def __init__(self, on_end: Callable[[], None]) -> None:
+        super().__init__()
+        self._on_end = on_end
+
+    @property
+    def closed(self) -> bool:
+        """Never, since that would end prompt-toolkit's loop under trio's feet."""
+        if super().closed:
+            self._on_end()
+        return False
+
+
+class _Output(Vt100_Output):
+    _is_alternate = False
+
+    def enter_alternate_screen(self) -> None:
+        self._is_alternate = True
+        super().enter_alternate_screen()
+
+    def quit_alternate_screen(self) -> None:
+        self._is_alternate = False
+        super().quit_alternate_screen()
+
+    def erase_down(self) -> None:
+        """It is only ever meant from the top, but a resize may have moved the cursor unknown."""
+        self.write_raw("\x1b[H\x1b[J" * self._is_alternate)
+
+    def enable_mouse_support(self) -> None:
+        """Clicks and the wheel. Each mere movement would cost a frame."""
+        self.write_raw("\x1b[?1000h\x1b[?1006h")
+
+    def flush(self) -> None:
+        with suppress(OSError):  # the terminal has hung up, and SIGHUP is on its way
+            super().flush()

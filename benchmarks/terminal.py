@@ -182,7 +182,8 @@ def main() -> int:
     print(f"a frame, {args.lines:,} lines: {1000 * long_cpu:.1f} ms, {long_bytes:.0f} bytes")
     print(f"  ratio {ratio:.2f} (at most {MOST_FRAME_RATIO})")
     print(
-        f"{len(delays)} keys at {TOKENS_A_SECOND:,} tokens/s: median {statistics.median(delays_ms):.0f} ms,"
+        f"{len(delays)} keys at {TOKENS_A_SECOND:,} tokens/s:"
+        f" median {statistics.median(delays_ms):.0f} ms,"
         f" 99th percentile {slowest:.0f} ms, worst {delays_ms[-1]:.0f} ms (under {MOST_KEY_MS})"
     )
     print(f"  the reply's end was on the screen {1000 * lag:.0f} ms after it was sent")

@@ -1,8 +1,5 @@
-add_library(engine STATIC
-  backend.c base.c engine.c formats.c forward.c gguf.c machine.c model.c pages.c sampler.c
-  scheduler.c sequence.c vocab.c
-  cpu/arena.c cpu/attention.c cpu/backend.c cpu/matmul.c cpu/pack.c cpu/reference.c cpu/select.c
-  cpu/threads.c cpu/tuned/portable.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c cpu/*.c)
+add_library(engine STATIC ${sources} cpu/tuned/portable.c)
 
 find_package(Threads REQUIRED)
 target_link_libraries(engine PUBLIC Threads::Threads m)

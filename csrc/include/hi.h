@@ -71,11 +71,29 @@ typedef enum {
     HI_F32 = 0,
     HI_F16 = 1,
     HI_Q4_0 = 2,
+    HI_Q4_1 = 3,
     HI_Q5_0 = 6,
+    HI_Q5_1 = 7,
     HI_Q8_0 = 8,
+    HI_Q2_K = 10,
+    HI_Q3_K = 11,
     HI_Q4_K = 12,
+    HI_Q5_K = 13,
     HI_Q6_K = 14,
-    HI_BF16 = 30
+    HI_IQ2_XXS = 16,
+    HI_IQ2_XS = 17,
+    HI_IQ3_XXS = 18,
+    HI_IQ1_S = 19,
+    HI_IQ4_NL = 20,
+    HI_IQ3_S = 21,
+    HI_IQ2_S = 22,
+    HI_IQ4_XS = 23,
+    HI_IQ1_M = 29,
+    HI_BF16 = 30,
+    HI_TQ1_0 = 34,
+    HI_TQ2_0 = 35,
+    HI_MXFP4 = 39,
+    HI_NVFP4 = 40
 } hi_format;
 
 typedef struct {

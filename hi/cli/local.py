@@ -5,10 +5,10 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from hi import __version__
+from hi.cli import serve
 from hi.cli.arguments import Completion, Parser, whole_number
 from hi.cli.progress import Bars, JsonLines, tell
 from hi.config.paths import cache_dir
@@ -50,42 +50,10 @@ def _parser() -> argparse.ArgumentParser:
     shown.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     shown.add_argument("--progress", choices=_PROGRESS, help="json: one object a line, on stderr")
 
-    serve = commands.add_parser("serve", help="serve a model over the OpenAI chat API")
-    serve.set_defaults(run=_serve)
-    serve.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
-    serve.add_argument("--backend", default="auto", help="auto (the default) or cpu")
-    serve.add_argument(
-        "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
-    )
-    serve.add_argument(
-        "--port",
-        type=whole_number(0, 65535),
-        default=8080,
-        help="where to listen; 0: any free one (default: 8080)",
-    )
-    serve.add_argument(
-        "--socket", type=Path, metavar="PATH", help="listen on this Unix socket instead"
-    )
-    serve.add_argument("--model-id", help="the model's name in the API (default: MODEL's)")
-    serve.add_argument(
-        "--threads",
-        type=whole_number(1, 1024),
-        default=0,
-        help="for the model (default: one for each core)",
-    )
-    serve.add_argument(
-        "--ctx-size",
-        type=whole_number(2, 1 << 24),
-        default=0,
-        metavar="TOKENS",
-        help="the window (default: the model's own, as far as a quarter of memory holds it)",
-    )
-    serve.add_argument(
-        "--idle-timeout",
-        type=whole_number(1),
-        metavar="SECONDS",
-        help="exit after this long without a chat request",
-    )
+    serving = commands.add_parser("serve", help="serve a model over HTTP")
+    serving.set_defaults(run=lambda args: serve.run(args, lambda: _fetch(args.model, Bars())))
+    serving.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    serve.add_options(serving)
 
     commands.add_parser("ps", help="list the engines that hi has started").set_defaults(run=_ps)
     stop = commands.add_parser("stop", help="end the engines that hi has started")
@@ -102,33 +70,6 @@ def _fetch(model: str, progress: Progress) -> Path:
 def _pull(args: argparse.Namespace) -> None:
     progress = Progress() if args.quiet else _PROGRESS[args.progress or "bars"]()
     sys.stdout.buffer.write(os.fsencode(_fetch(args.model, progress)) + b"\n")
-
-
-def _serve(args: argparse.Namespace) -> int:
-    import trio
-
-    from hi.local import server
-    from hi.local.chat import ChatModel
-
-    with ExitStack() as stack:
-        # A port is taken first, so that a busy one is reported before a long download. A Unix
-        # socket appears last, which is how hi knows that the engine is ready.
-        port = None if args.socket else stack.enter_context(server.listen_tcp(args.host, args.port))
-        path = _fetch(args.model, Bars())
-        model = ChatModel(path, backend=args.backend, threads=args.threads, context=args.ctx_size)
-        listener = port or stack.enter_context(server.listen_unix(args.socket))
-        model_id = args.model_id or (
-            path.stem if path == Path(args.model).resolve() else args.model
-        )
-
-        def announce() -> None:
-            stats = model.runner.stats
-            tell(
-                f"serving {model_id} at {server.address_of(listener)} ({stats['backend']},"
-                f" {stats['threads']} threads, context {stats['context']})"
-            )
-
-        return trio.run(server.serve, model, model_id, listener, args.idle_timeout, announce)
 
 
 def _ps(_: argparse.Namespace) -> None:

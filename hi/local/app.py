@@ -16,7 +16,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from hi import __version__
-from hi.local.chat import ChatModel, GenerationError, PromptTooLongError
+from hi.local.chat import ChatModel, Prompt
 from hi.local.openai_api import (
     ChatRequest,
     Completion,
@@ -25,6 +25,8 @@ from hi.local.openai_api import (
     error_body,
     parse_request,
 )
+from hi.local.request import GenerationError, Piece, PromptTooLongError, Text
+from hi.local.request import Request as Asked
 from hi.local.template import TemplateError
 
 MAX_BODY_BYTES = 16 << 20  # some four million tokens
@@ -124,7 +126,8 @@ class Api:
     ) -> None:
         with self._activity.request():
             try:
-                prompt = await self._model.prompt(request.messages)
+                asked = Asked(request.messages, sampling=request.sampling, stops=request.stops)
+                prompt = await self._model.prepare(asked)
                 if request.stream:
                     await self._stream(request, prompt, send)
                     return
@@ -137,30 +140,32 @@ class Api:
                 response = _error(str(error), 500)
             await response(scope, receive, send)
 
-    async def _whole(self, request: ChatRequest, prompt: list[int]) -> Response:
+    async def _whole(self, request: ChatRequest, prompt: Prompt) -> Response:
         pieces: list[str] = []
 
-        async def on_text(text: str) -> None:
-            pieces.append(text)
+        async def on_text(piece: Piece) -> None:
+            assert isinstance(piece, Text)
+            pieces.append(piece.text)
 
-        ending = await self._model.reply(prompt, request.sampling, request.stops, on_text)
+        ending = await self._model.reply(prompt, on_text)
         return _json(Completion(self._model_id).whole("".join(pieces), ending))
 
-    async def _stream(self, request: ChatRequest, prompt: list[int], send: Send) -> None:
+    async def _stream(self, request: ChatRequest, prompt: Prompt, send: Send) -> None:
         completion = Completion(self._model_id)
 
         async def event(data: Json) -> None:
             body = f"data: {json.dumps(data)}\n\n".encode()
             await send({"type": "http.response.body", "body": body, "more_body": True})
 
-        async def on_text(text: str) -> None:
-            await event(completion.chunk({"content": text}))
+        async def on_text(piece: Piece) -> None:
+            assert isinstance(piece, Text)
+            await event(completion.chunk({"content": piece.text}))
 
         headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await event(completion.chunk({"role": "assistant", "content": ""}))
         try:
-            ending = await self._model.reply(prompt, request.sampling, request.stops, on_text)
+            ending = await self._model.reply(prompt, on_text)
         except GenerationError as error:
             await event(error_body(str(error), 500))
         else:

@@ -1,87 +1,96 @@
-"""A loaded chat model: messages in, text out. It knows no wire format."""
+"""A loaded model: a request in, pieces of a reply out. It knows no wire format."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import trio
 
 from hi import _hi
 from hi.errors import HiError
-from hi.local.runner import Runner, Sampling
-from hi.local.template import ChatTemplate, Message, TemplateError
+from hi.local.request import (
+    Ending,
+    GenerationError,
+    Piece,
+    PromptTooLongError,
+    Request,
+    RequestError,
+    Text,
+)
+from hi.local.runner import Runner
+from hi.local.template import ChatTemplate
 from hi.local.text import ReplyText
 from hi.local.tokenizer import Tokenizer
 
 
-class PromptTooLongError(HiError):
-    def __init__(self, count: str, context: int) -> None:
-        super().__init__(
-            f"the prompt has {count} tokens, which leaves no room for a reply:"
-            f" the model's maximum context length is {context} tokens"
-        )
-
-
-class GenerationError(HiError):
-    pass
-
-
 @dataclass(frozen=True)
-class Ending:
-    reason: Literal["stop", "length"]
-    prompt_tokens: int
-    reused_tokens: int
-    reply_tokens: int
+class Prompt:
+    """A request that has passed every check. It can be answered any number of times."""
+
+    request: Request
+    tokens: Sequence[int]
 
 
 class ChatModel:
     """Replies only while a task runs `runner.run`."""
 
-    def __init__(
-        self, path: Path, *, backend: str = "auto", threads: int = 0, context: int = 0
-    ) -> None:
+    def __init__(self, path: Path, *, chat_template: str | None = None, **options: Any) -> None:
+        """`chat_template` is Jinja source to use instead of the file's; `options` are the engine's.
+
+        Raises HiError.
+        """
         model = _hi.Model(path)
         metadata = model.metadata()
         try:
-            self._tokenizer = Tokenizer(metadata)
-            if not isinstance(source := metadata.get("tokenizer.chat_template"), str):
+            self.tokenizer = Tokenizer(metadata)
+            source = chat_template or metadata.get("tokenizer.chat_template")
+            if not isinstance(source, str):
                 raise HiError("it has no chat template; use the model's instruct or chat version")
-            self._template = ChatTemplate(source, self._tokenizer)
+            self._template = ChatTemplate(source, self.tokenizer)
         except HiError as error:
             raise HiError(f"cannot load {path}: {error}") from error
         self.path = path
         self.n_parameters = model.n_parameters
-        self.engine = _hi.Engine(model, backend=backend, threads=threads, context=context)
+        self.has_own_tools = False  # the template has a syntax for calls; else a generic one serves
+        self.engine = _hi.Engine(model, **options)
         self.runner = Runner(self.engine)
         self.context = self.runner.stats["context"]
 
-    async def prompt(self, messages: Sequence[Message]) -> list[int]:
-        """Raises TemplateError or PromptTooLongError."""
-        return await trio.to_thread.run_sync(self._encode, messages, abandon_on_cancel=True)
-
-    def _encode(self, messages: Sequence[Message]) -> list[int]:
-        text = self._template.render(messages)
-        # Tokenizing takes far more time and memory than the text, so a hopeless one is spared it.
-        if (fewest := len(text) // (self._tokenizer.longest_token + 1)) >= self.context:
-            raise PromptTooLongError(f"at least {fewest}", self.context)
-        tokens = self._tokenizer.encode_prompt(text)
+    async def prepare(self, request: Request) -> Prompt:
+        """Does all that can be refused, so call it before a stream starts. Raises RequestError."""
+        tokens = await trio.to_thread.run_sync(self._encode, request, abandon_on_cancel=True)
         if len(tokens) >= self.context:
             raise PromptTooLongError(str(len(tokens)), self.context)
-        if not tokens:
-            raise TemplateError("the model's chat template made an empty prompt")
+        return Prompt(request, tokens)
+
+    async def count_tokens(self, request: Request) -> int:
+        """The size of the prompt, even if it is too long to answer. Raises RequestError."""
+        return len(await trio.to_thread.run_sync(self._encode, request, abandon_on_cancel=True))
+
+    def _encode(self, request: Request) -> Sequence[int]:
+        text = self._template.render(request.messages) if request.raw is None else request.raw
+        if not isinstance(text, str):
+            return text
+        # Tokenizing takes far more time and memory than the text, so a hopeless one is spared it.
+        if (fewest := len(text) // (self.tokenizer.longest_token + 1)) >= self.context:
+            raise PromptTooLongError(f"at least {fewest}", self.context)
+        if not (tokens := self.tokenizer.encode_prompt(text)):
+            raise RequestError("the prompt is empty")
         return tokens
 
     async def reply(
-        self,
-        prompt: Sequence[int],
-        sampling: Sampling,
-        stops: Sequence[str],
-        on_text: Callable[[str], Awaitable[None]],
+        self, prompt: Prompt, on_piece: Callable[[Piece], Awaitable[None]], *, choice: int = 0
     ) -> Ending:
-        """Passes on the text as it comes. Cancelling this cancels the engine's work."""
-        text, count = ReplyText(stops), 0
-        with self.runner.generate(prompt, sampling, self._template.end_of_turn) as outputs:
+        """Passes on the pieces as they come. Cancelling this cancels the engine's work.
+
+        Replies with different `choice` numbers are sampled apart, and may run at the same time.
+        Raises GenerationError.
+        """
+        request = prompt.request
+        sampling = replace(request.sampling, seed=(request.sampling.seed + choice) % 2**64)
+        text, count = ReplyText(request.stops), 0
+        with self.runner.generate(prompt.tokens, sampling, self._template.end_of_turn) as outputs:
             async for output in outputs:
                 if output.finish == "failed":
                     raise GenerationError(
@@ -89,10 +98,15 @@ class ChatModel:
                     )
                 count += 1
                 if piece := text.add(output.bytes):
-                    await on_text(piece)
-                if text.stopped:
+                    await on_piece(Text(piece))
+                if text.stop:
                     break
         if rest := text.finish():
-            await on_text(rest)
-        stopped = text.stopped or output.finish == "stop"
-        return Ending("stop" if stopped else "length", len(prompt), output.reused_tokens, count)
+            await on_piece(Text(rest))
+        return Ending(
+            "stop" if text.stop or output.finish == "stop" else "length",
+            len(prompt.tokens),
+            output.reused_tokens,
+            count,
+            stop=text.stop,
+        )

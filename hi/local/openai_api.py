@@ -7,14 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hi.errors import HiError
-from hi.local.chat import Ending
-from hi.local.runner import Sampling
-from hi.local.template import Message
+from hi.local.request import Ending, Message, Sampling
 
 Json = dict[str, Any]
 T = TypeVar("T")
 
-ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+ROLES: Json = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 MAX_STOPS, MAX_STOP_LENGTH = 64, 1024
 MAX_COUNT = 2**31 - 1
 

@@ -9,16 +9,7 @@ from typing import NoReturn
 import trio
 
 from hi import _hi
-
-
-@dataclass(frozen=True)
-class Sampling:
-    max_tokens: int = 0  # 0: until the context is full
-    temperature: float = 0
-    top_k: int = 0
-    top_p: float = 1
-    min_p: float = 0
-    seed: int = 0
+from hi.local.request import Sampling
 
 
 @dataclass(eq=False)
@@ -79,6 +70,8 @@ class Runner:
         started = set(running.values())
         for job in self._wanted:
             if job not in started:
-                options = asdict(job.sampling)
+                options = {
+                    k: v for k, v in asdict(job.sampling).items() if v != getattr(Sampling(), k)
+                }
                 id = self._engine.submit(job.prompt, stop_tokens=job.stop_tokens, **options)
                 running[id] = job

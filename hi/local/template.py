@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -10,16 +9,11 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from hi.errors import HiError
+from hi.local.request import Message, RequestError
 from hi.local.tokenizer import Tokenizer
 
 
-@dataclass(frozen=True)
-class Message:
-    role: str  # one of a fixed few, so it needs no quoting
-    content: str
-
-
-class TemplateError(HiError):
+class TemplateError(RequestError):
     """The template refused a conversation, or failed on it."""
 
 

@@ -15,14 +15,15 @@ class ReplyText:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
         self._stops = stops
         self._held = ""
-        self.stopped = False
+        self.stop: str | None = None  # the one that was found
 
     def add(self, data: bytes) -> str:
         text = self._held + self._decoder.decode(data)
-        found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
+        found = [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]
         if found:
-            self.stopped, self._held = True, ""
-            return text[: min(found)[1]]
+            _, at, self.stop = min(found)
+            self._held = ""
+            return text[:at]
         safe = next(
             at
             for at in range(len(text) + 1)

@@ -21,7 +21,7 @@ def test_the_text_does_not_depend_on_where_tokens_end(text, stops, data):
     cuts = sorted(data.draw(st.lists(st.integers(0, len(raw)))))
     reply, sent = ReplyText(stops), ""
     for start, end in pairwise([0, *cuts, len(raw)]):
-        if not reply.stopped:
+        if not reply.stop:
             sent += reply.add(raw[start:end])
     assert sent + reply.finish() == expected_text(text, stops)
 

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hi import _hi
-from hi.local.template import ChatTemplate, Message, TemplateError
+from hi.local.request import Message
+from hi.local.template import ChatTemplate, TemplateError
 from hi.local.tokenizer import QUOTE, Tokenizer
 from tests.gguf_files import BOS, CHATML, CONTROLS, DONE, IM_END, IM_START, vocabulary
 

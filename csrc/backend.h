@@ -55,6 +55,9 @@ struct backend {
     int threads;
 };
 
+/* What one token takes in the KV cache, over all layers. No backend takes more. */
+size_t cache_bytes_per_token(const model_config *config);
+
 /* `config` must outlive the backend. */
 hi_status backend_create(const char *name, const model_config *config, batch_limits limits,
                          int threads, backend **out, hi_error *error);

@@ -5,13 +5,14 @@
 
 #include "hi.h"
 
-enum { PAGE_TOKENS = 32 };
+/* A page holds a power of two of tokens. */
+enum { PAGE_TOKENS = 32, MIN_PAGE_TOKENS = 16, MAX_PAGE_TOKENS = 256 };
 
 typedef struct {
     int32_t token;
     const float *embedding; /* [n_embd] in place of the token's own, or NULL */
     int32_t position[HI_AXES];
-    int32_t slot; /* where its key and value go: page * PAGE_TOKENS + offset */
+    int32_t slot; /* where its key and value go: page * page_tokens + offset */
 } batch_row;
 
 /* Consecutive rows of one sequence. Each attends to the `past` tokens and to the rows up to it. */
@@ -40,7 +41,7 @@ typedef struct {
 
 /* The most that any batch holds, and the size of the KV cache. */
 typedef struct {
-    int rows, runs, draws, pages;
+    int rows, runs, draws, pages, page_tokens;
 } batch_limits;
 
 #endif

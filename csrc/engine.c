@@ -45,7 +45,8 @@ static hi_status start(hi_engine *e, hi_engine_options o, hi_error *error) {
 
     batch_limits limits = {.rows = o.batch_tokens ? o.batch_tokens : BATCH_TOKENS,
                            .runs = o.max_sequences ? o.max_sequences : SEQUENCES,
-                           .pages = ceil_div(o.kv_tokens, PAGE_TOKENS)};
+                           .pages = ceil_div(o.kv_tokens, PAGE_TOKENS),
+                           .page_tokens = PAGE_TOKENS};
     limits.draws = min_int(limits.runs + SPARE_DRAWS, limits.rows);
     TRY(backend_create(o.backend, c, limits, o.threads ? o.threads : usable_cores(), &e->backend,
                        error));

@@ -80,6 +80,16 @@ static bool alloc_scratch(network *net, batch_limits limits) {
     return true;
 }
 
+size_t network_bytes(const hi_model *model, batch_limits limits) {
+    const model_config *c = &model->config;
+    size_t n_tensors, bytes = 0;
+    const hi_tensor *tensors = hi_file_tensors(model->file, &n_tensors);
+    for (size_t i = 0; i < n_tensors; i++) bytes += tensors[i].size;
+    int row = 3 * c->n_embd + 2 * (c->n_heads + c->n_kv_heads) * c->head_dim + c->n_ff;
+    size_t floats = (size_t)limits.rows * (size_t)row + (size_t)limits.draws * (size_t)c->n_vocab;
+    return bytes + floats * sizeof(float);
+}
+
 hi_status network_load(network *net, const hi_model *model, backend *b, batch_limits limits,
                        hi_error *error) {
     *net = (network){.backend = b, .config = &model->config};

@@ -21,6 +21,9 @@ typedef struct {
     float *logits; /* [draws][n_vocab] */
 } network;
 
+/* Roughly what the weights and the scratch will take on a backend, without the KV cache. */
+size_t network_bytes(const hi_model *model, batch_limits limits);
+
 /* Call network_free afterwards, also when this fails. */
 hi_status network_load(network *net, const hi_model *model, backend *b, batch_limits limits,
                        hi_error *error);

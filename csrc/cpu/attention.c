@@ -4,14 +4,15 @@
 #include "base.h"
 #include "state.h"
 
-size_t cache_page_size(const model_config *m) {
-    return (size_t)m->n_layers * (size_t)m->n_kv_heads * head_page_size(m->head_dim);
+size_t cache_token_size(const model_config *m) {
+    return (size_t)m->n_layers * (size_t)m->n_kv_heads * head_token_size(m->head_dim);
 }
 
-/* One head's part of page 0. */
+/* One head's part of leaf 0. */
 static uint16_t *head_cache(const cpu *c, int layer, int head) {
     const model_config *m = c->config;
-    return c->cache + (size_t)(layer * m->n_kv_heads + head) * head_page_size(m->head_dim);
+    size_t size = (size_t)leaf_tokens(c->page_tokens) * head_token_size(m->head_dim);
+    return c->cache + (size_t)(layer * m->n_kv_heads + head) * size;
 }
 
 /* Works out what is the same in every layer: each row's angles, and the attention tasks. */
@@ -49,12 +50,13 @@ typedef struct {
     const float *v;
 } store_job;
 
-/* One task takes one KV head of every row, so the page that it scatters keys into stays cached. */
+/* One task takes one KV head of every row, so the leaf that it scatters keys into stays cached. */
 static void store_task(const void *argument, int head, int thread) {
     const store_job *job = argument;
     const cpu *c = job->c;
     const model_config *m = c->config;
     int dim = m->head_dim, sharing = m->n_heads / m->n_kv_heads;
+    int tokens = leaf_tokens(c->page_tokens);
     uint16_t *key = c->scratch[thread].key;
     for (ptrdiff_t row = 0; row < c->batch->n_rows; row++) {
         const float *turns = c->turns + row * m->rope_pairs * 2;
@@ -63,12 +65,12 @@ static void store_task(const void *argument, int head, int thread) {
             rotate(job->q + at * sharing + i * dim, turns, m->rope_pairs);
         rotate(job->k + at, turns, m->rope_pairs);
 
-        int slot = c->batch->rows[row].slot, offset = slot % PAGE_TOKENS;
-        uint16_t *page =
-            head_cache(c, job->layer, head) + (size_t)(slot / PAGE_TOKENS) * cache_page_size(m);
+        int slot = c->batch->rows[row].slot, offset = slot & (tokens - 1);
+        uint16_t *leaf =
+            head_cache(c, job->layer, head) + (size_t)(slot - offset) * cache_token_size(m);
         c->kernels->to_halves(key, job->k + at, dim);
-        for (int d = 0; d < dim; d++) page[d * PAGE_TOKENS + offset] = key[d];
-        uint16_t *value = page + dim * PAGE_TOKENS + offset * value_width(dim);
+        for (int d = 0; d < dim; d++) leaf[d * tokens + offset] = key[d];
+        uint16_t *value = leaf + dim * tokens + offset * value_width(dim);
         c->kernels->to_halves(value, job->v + at, dim);
     }
 }
@@ -100,8 +102,9 @@ static void attend_task(const void *argument, int task, int thread) {
                            .row_stride = m->n_heads * m->head_dim,
                            .past = tile->past,
                            .pages = tile->pages,
+                           .page_tokens = c->page_tokens,
                            .cache = head_cache(c, job->layer, head),
-                           .page_stride = cache_page_size(m)};
+                           .token_size = cache_token_size(m)};
     c->kernels->attend(&work, c->scratch[thread].attention);
 }
 

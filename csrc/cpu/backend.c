@@ -142,7 +142,8 @@ static hi_status start(cpu *c, batch_limits limits, hi_error *error) {
     if (!(c->pool = threads_create(c->base.threads)))
         return FAIL(error, HI_ERROR_RESOURCES, "cannot start %d threads", c->base.threads);
     if (!alloc_scratch(c, (size_t)limits.rows)) return OUT_OF_MEMORY(error);
-    size_t cache_size = (size_t)limits.pages * cache_page_size(c->config);
+    size_t cache_size =
+        (size_t)limits.pages * (size_t)limits.page_tokens * cache_token_size(c->config);
     if (!ALLOC(c->cache, cache_size))
         return FAIL(error, HI_ERROR_RESOURCES,
                     "there is not enough memory for a KV cache of %zu MiB; use a smaller context",
@@ -154,7 +155,10 @@ hi_status cpu_create(const cpu_kernels *kernels, const model_config *config, bat
                      int threads, backend **out, hi_error *error) {
     cpu *c = malloc(sizeof *c);
     if (!c) return OUT_OF_MEMORY(error);
-    *c = (cpu){.base = {&CPU_OPS, kernels->name, threads}, .kernels = kernels, .config = config};
+    *c = (cpu){.base = {&CPU_OPS, kernels->name, threads},
+               .kernels = kernels,
+               .config = config,
+               .page_tokens = limits.page_tokens};
     hi_status status = start(c, limits, error);
     if (status == HI_OK)
         *out = &c->base;

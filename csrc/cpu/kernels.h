@@ -34,14 +34,21 @@ typedef struct {
     input_group *groups; /* [chunks][rows][CHUNK_GROUPS] */
 } input;
 
-/* One KV head's part of a page. Keys are transposed so that a vector's lanes are tokens.
- *     f16 keys[head_dim][PAGE_TOKENS] | f16 values[PAGE_TOKENS][value_width(head_dim)] */
-static inline int value_width(int head_dim) {
-    return (head_dim + PAGE_TOKENS - 1) / PAGE_TOKENS * PAGE_TOKENS;
+/* A page is stored as leaves of 32 tokens, or as one of 16. Keys are transposed so that a vector's
+ * lanes are tokens. One KV head's part of a leaf:
+ *     f16 keys[head_dim][leaf_tokens] | f16 values[leaf_tokens][value_width(head_dim)] */
+enum { LEAF_TOKENS = 32, VALUE_TILE = 32 };
+
+static inline int leaf_tokens(int page_tokens) {
+    return page_tokens < LEAF_TOKENS ? page_tokens : LEAF_TOKENS;
 }
 
-static inline size_t head_page_size(int head_dim) {
-    return (size_t)PAGE_TOKENS * (size_t)(head_dim + value_width(head_dim));
+static inline int value_width(int head_dim) {
+    return (head_dim + VALUE_TILE - 1) / VALUE_TILE * VALUE_TILE;
+}
+
+static inline size_t head_token_size(int head_dim) {
+    return (size_t)(head_dim + value_width(head_dim));
 }
 
 /* Consecutive tokens of one sequence, with all the query heads that share one KV head. */
@@ -51,11 +58,19 @@ typedef struct {
     int n_tokens, n_heads, head_dim, row_stride;
     int past; /* token t sees past + t + 1 keys */
     const int32_t *pages;
-    const uint16_t *cache; /* this head's part of page 0 */
-    size_t page_stride;
+    int page_tokens;
+    const uint16_t *cache; /* this head's part of leaf 0 */
+    size_t token_size;     /* of all heads and layers */
 } attention_task;
 
-enum { SPAN = 8 * PAGE_TOKENS }; /* keys that are scored between two softmax updates */
+/* The leaf that starts at `position`. */
+static inline const uint16_t *leaf_at(const attention_task *a, int position) {
+    int page = a->pages[position >> __builtin_ctz((unsigned)a->page_tokens)];
+    int slot = page * a->page_tokens + (position & (a->page_tokens - 1));
+    return a->cache + (size_t)slot * a->token_size;
+}
+
+enum { SPAN = 8 * LEAF_TOKENS }; /* keys that are scored between two softmax updates */
 
 /* In floats, for each query of a task. */
 static inline size_t attention_scratch(int head_dim) {

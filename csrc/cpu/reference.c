@@ -44,15 +44,15 @@ static void to_halves(uint16_t *out, const float *x, int n) {
 }
 
 static void attend_one(const attention_task *a, const float *q, int n_keys, float *out) {
-    int dim = a->head_dim;
+    int dim = a->head_dim, tokens = leaf_tokens(a->page_tokens);
     double top = -INFINITY, total = 0;
     for (int d = 0; d < dim; d++) out[d] = 0;
     for (int i = 0; i < n_keys; i++) {
-        const uint16_t *page = a->cache + (size_t)a->pages[i / PAGE_TOKENS] * a->page_stride;
-        const uint16_t *key = page + i % PAGE_TOKENS;
-        const uint16_t *value = page + dim * PAGE_TOKENS + i % PAGE_TOKENS * value_width(dim);
+        const uint16_t *leaf = leaf_at(a, i - i % tokens);
+        const uint16_t *key = leaf + i % tokens;
+        const uint16_t *value = leaf + dim * tokens + i % tokens * value_width(dim);
         double score = 0;
-        for (int d = 0; d < dim; d++) score += (double)q[d] * half_to_float(key[d * PAGE_TOKENS]);
+        for (int d = 0; d < dim; d++) score += (double)q[d] * half_to_float(key[d * tokens]);
         score /= sqrt(dim);
 
         double new_top = fmax(top, score), fade = exp(top - new_top), weight = exp(score - new_top);

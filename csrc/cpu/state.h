@@ -32,7 +32,8 @@ typedef struct {
     arena arena;
     batch *batch;
 
-    uint16_t *cache;        /* [pages][n_layers][n_kv_heads][head_page_size] */
+    int page_tokens;
+    uint16_t *cache;        /* [leaves][n_layers][n_kv_heads][leaf_tokens * head_token_size] */
     float *turns;           /* [rows][rope_pairs][cos, sin] */
     input_group *groups;    /* the current matmul's input */
     batch_run *query_tiles; /* [rows]: the batch's runs, cut to the size of an attention task */
@@ -47,7 +48,6 @@ void cpu_gated_matmul(backend *b, float *out, const weights *gate, const weights
                       const float *x, int n_rows);
 
 /* attention.c */
-size_t cache_page_size(const model_config *config);
 void prepare_attention(cpu *c);
 void cpu_rope_store(backend *b, int layer, float *q, float *k, const float *v);
 void cpu_attention(backend *b, int layer, float *out, const float *q);

@@ -2,8 +2,6 @@
  * so each page is read once for them all. Spans start at fixed positions and a masked key weighs
  * exactly 0, so a query's result does not depend on its neighbours. */
 
-enum { PAGE_VECTORS = PAGE_TOKENS / LANES };
-
 typedef struct {
     int count, width;
     float *q;      /* [count][width], scaled */
@@ -13,23 +11,18 @@ typedef struct {
     float *total;  /* [count]: the sum of weights so far */
 } queries;
 
-INLINE const uint16_t *page_at(const attention_task *a, int position) {
-    return a->cache + (size_t)a->pages[position / PAGE_TOKENS] * a->page_stride;
-}
-
 INLINE void prefetch_halves(const uint16_t *start, int count) {
     for (int i = 0; i < count; i += 32) __builtin_prefetch(start + i);
 }
 
-static void score_span(const attention_task *a, const queries *s, int start, int n_keys) {
+INLINE void score_span(const attention_task *a, const queries *s, int leaf, int start, int n_keys) {
     memset(s->scores, 0, (size_t)s->count * SPAN * sizeof(float));
-    for (int i = 0; i < n_keys; i += PAGE_TOKENS) {
-        /* Pages lie far apart, where the processor's own prefetcher does not look. */
-        if (i + PAGE_TOKENS < n_keys)
-            prefetch_halves(page_at(a, start + i + PAGE_TOKENS), a->head_dim * PAGE_TOKENS);
-        float_product p = {s->q,          s->width, page_at(a, start + i), PAGE_TOKENS, a->head_dim,
+    for (int i = 0; i < n_keys; i += leaf) {
+        /* Leaves lie far apart, where the processor's own prefetcher does not look. */
+        if (i + leaf < n_keys) prefetch_halves(leaf_at(a, start + i + leaf), a->head_dim * leaf);
+        float_product p = {s->q,          s->width, leaf_at(a, start + i), leaf, a->head_dim,
                            s->scores + i, SPAN};
-        add_float_product(HI_F16, p, PAGE_VECTORS, s->count);
+        add_float_product(HI_F16, p, leaf / LANES, s->count);
     }
 }
 
@@ -52,18 +45,17 @@ static void weigh_span(const queries *s, int query, int n_visible, int n_keys) {
     s->top[query] = top;
 }
 
-static void mix_span(const attention_task *a, const queries *s, int start, int n_keys) {
-    int values_at = a->head_dim * PAGE_TOKENS;
-    for (int i = 0; i < n_keys; i += PAGE_TOKENS) {
-        if (i + PAGE_TOKENS < n_keys)
-            prefetch_halves(page_at(a, start + i + PAGE_TOKENS) + values_at,
-                            s->width * PAGE_TOKENS);
-        const uint16_t *values = page_at(a, start + i) + values_at;
-        int depth = min_int(PAGE_TOKENS, n_keys - i);
-        for (int d = 0; d < s->width; d += PAGE_TOKENS) {
+static void mix_span(const attention_task *a, const queries *s, int leaf, int start, int n_keys) {
+    int values_at = a->head_dim * leaf;
+    for (int i = 0; i < n_keys; i += leaf) {
+        if (i + leaf < n_keys)
+            prefetch_halves(leaf_at(a, start + i + leaf) + values_at, s->width * leaf);
+        const uint16_t *values = leaf_at(a, start + i) + values_at;
+        int depth = min_int(leaf, n_keys - i);
+        for (int d = 0; d < s->width; d += VALUE_TILE) {
             float_product p = {s->scores + i, SPAN,         values + d, s->width,
                                depth,         s->mixed + d, s->width};
-            add_float_product(HI_F16, p, PAGE_VECTORS, s->count);
+            add_float_product(HI_F16, p, VALUE_TILE / LANES, s->count);
         }
     }
 }
@@ -80,6 +72,7 @@ static void attend(const attention_task *a, float *scratch) {
     s.top = s.scores + s.count * SPAN;
     s.total = s.top + s.count;
 
+    int leaf = leaf_tokens(a->page_tokens);
     float scale = 1 / sqrtf((float)a->head_dim);
     memset(s.mixed, 0, (size_t)(s.count * s.width) * sizeof(float));
     for (int i = 0; i < s.count; i++) {
@@ -90,10 +83,13 @@ static void attend(const attention_task *a, float *scratch) {
     }
     for (int start = 0, end = a->past + a->n_tokens; start < end; start += SPAN) {
         int n_keys = min_int(SPAN, end - start);
-        score_span(a, &s, start, n_keys);
+        if (leaf == LEAF_TOKENS)
+            score_span(a, &s, LEAF_TOKENS, start, n_keys);
+        else
+            score_span(a, &s, MIN_PAGE_TOKENS, start, n_keys);
         for (int i = 0; i < s.count; i++)
             weigh_span(&s, i, a->past + i / a->n_heads + 1 - start, n_keys);
-        mix_span(a, &s, start, n_keys);
+        mix_span(a, &s, leaf, start, n_keys);
     }
     for (int i = 0; i < s.count; i++) {
         float *out = a->out + query_at(a, i), share = 1 / s.total[i];

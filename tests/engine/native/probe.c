@@ -33,7 +33,7 @@ probe *probe_open(const char *name, int threads, int width, int heads, int kv_he
                                .rope_frequency = p->frequency,
                                .rope_axis = p->axis};
     for (int i = 0; i < head_dim / 2; i++) p->frequency[i] = powf(10000, -2.0f * i / head_dim);
-    batch_limits limits = {MAX_ROWS, 1, 1, MAX_PAGES};
+    batch_limits limits = {MAX_ROWS, 1, 1, MAX_PAGES, PAGE_TOKENS};
     if (backend_create(name, &p->config, limits, threads, &p->backend, NULL) != HI_OK) abort();
     return p;
 }

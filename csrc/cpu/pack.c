@@ -34,6 +34,6 @@ void pack_strip(const hi_tensor *tensor, int strip, int strip_rows, uint8_t *out
         const uint8_t *row = (const uint8_t *)tensor->data + (size_t)(first + lane) * size;
 #define CASE(name, ...)                                                                            \
     case HI_##name: pack_row(HI_##name, row, size, lane, strip_rows, out); break;
-        switch (tensor->format) { BLOCK_FORMATS(CASE) }
+        switch ((int)tensor->format) { BLOCK_FORMATS(CASE) }
     }
 }

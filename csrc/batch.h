@@ -28,8 +28,13 @@ typedef struct {
     float *logits;               /* [n_vocab]: where to copy them, or NULL */
     const hi_sampling *sampling; /* NULL to draw no token */
     uint64_t index;              /* how many tokens the sequence has drawn before this one */
-    const uint32_t *mask;        /* or NULL */
-    int32_t token;               /* the backend's answer; negative when none could be drawn */
+    const int32_t *history;      /* its tokens up to this row; the last `index` were drawn */
+    int n_history;
+    const uint32_t *mask; /* or NULL */
+    int32_t token;        /* the backend's answer; negative when none could be drawn */
+    float logprob;        /* the rest of the answer, if the sampling asks for it */
+    hi_token_value top[HI_MAX_TOP_LOGPROBS];
+    int n_top;
 } batch_draw;
 
 typedef struct {

@@ -43,23 +43,59 @@ static candidate *keep_heaviest(candidate *c, int *n, int most, double enough) {
     return c + left;
 }
 
-int32_t sample_token(float *logits, int n_vocab, const batch_draw *draw, candidate *c) {
+/* Applies `change` once to each token among tokens[0..n), where c[t] stands for token t. Those that
+ * have been met are marked in passing, which spares a table of counts. */
+static void for_distinct(candidate *c, const int32_t *tokens, int n, float (*change)(float, float),
+                         float by) {
+    for (int i = 0; i < n; i++) {
+        if (tokens[i] < 0 || c[tokens[i]].token < 0) continue;
+        c[tokens[i]] = (candidate){change(c[tokens[i]].weight, by), -1};
+    }
+    for (int i = 0; i < n; i++)
+        if (tokens[i] >= 0) c[tokens[i]].token = tokens[i];
+}
+
+static float lower(float logit, float by) {
+    return logit - by;
+}
+
+static float shrink(float logit, float by) {
+    return logit > 0 ? logit / by : logit * by;
+}
+
+static void steer(candidate *c, int n_vocab, const batch_draw *draw) {
     const hi_sampling *s = draw->sampling;
+    for (size_t i = 0; i < s->n_bias; i++) c[s->bias[i].token].weight += s->bias[i].value;
+    if (s->repeat_penalty != 0 && s->repeat_penalty != 1) {
+        int n = min_int(draw->n_history, HI_REPEAT_WINDOW);
+        for_distinct(c, draw->history + draw->n_history - n, n, shrink, s->repeat_penalty);
+    }
+    if (s->presence_penalty != 0 || s->frequency_penalty != 0) {
+        int n = (int)draw->index;
+        const int32_t *drawn = draw->history + draw->n_history - n;
+        for_distinct(c, drawn, n, lower, s->presence_penalty);
+        for (int i = 0; i < n; i++) c[drawn[i]].weight -= s->frequency_penalty;
+    }
     for (int t = 0; draw->mask && t < n_vocab; t++)
-        if (!(draw->mask[t / 32] >> t % 32 & 1)) logits[t] = -INFINITY;
+        if (!(draw->mask[t / 32] >> t % 32 & 1)) c[t].weight = -INFINITY;
+}
+
+/* The weights are logits at first, and c[t] stands for token t. */
+static int32_t choose(candidate *c, int n_vocab, const batch_draw *draw) {
+    const hi_sampling *s = draw->sampling;
     int32_t best = -1;
     float top = -INFINITY;
     for (int t = 0; t < n_vocab; t++) {
-        if (logits[t] <= top) continue;
-        if (!isfinite(logits[t])) return -1;
-        top = logits[best = t];
+        if (c[t].weight <= top) continue;
+        if (!isfinite(c[t].weight)) return -1;
+        top = c[best = t].weight;
     }
     if (best < 0 || s->temperature == 0) return best;
 
     int n = 0;
     float cutoff = fmaxf(logf(s->min_p), NEGLIGIBLE_LOG_WEIGHT);
     for (int t = 0; t < n_vocab; t++) {
-        float log_weight = (logits[t] - top) / s->temperature;
+        float log_weight = (c[t].weight - top) / s->temperature;
         if (log_weight >= cutoff) c[n++] = (candidate){expf(log_weight), t};
     }
     if (s->top_k && s->top_k < n) c = keep_heaviest(c, &n, s->top_k, INFINITY);
@@ -69,4 +105,35 @@ int32_t sample_token(float *logits, int n_vocab, const batch_draw *draw, candida
     for (int i = 0; i < n; i++)
         if ((left -= c[i].weight) < 0) return c[i].token;
     return best;
+}
+
+/* Keeps the highest logits in order; of equal ones the lower token is first, as in a greedy draw. */
+static int highest(const float *logits, int n_vocab, hi_token_value *top, int most) {
+    int n = 0;
+    for (int t = 0; most && t < n_vocab; t++) {
+        if (n == most && logits[t] <= top[n - 1].value) continue;
+        int at = n < most ? n++ : n - 1;
+        for (; at && top[at - 1].value < logits[t]; at--) top[at] = top[at - 1];
+        top[at] = (hi_token_value){t, logits[t]};
+    }
+    return n;
+}
+
+static void report_logprobs(const float *logits, int n_vocab, int32_t token, batch_draw *draw) {
+    float top = -INFINITY;
+    double total = 0;
+    for (int t = 0; t < n_vocab; t++) top = logits[t] > top ? logits[t] : top;
+    for (int t = 0; t < n_vocab; t++) total += expf(logits[t] - top);
+    float log_total = (float)log(total);
+    draw->logprob = logits[token] - top - log_total;
+    draw->n_top = highest(logits, n_vocab, draw->top, draw->sampling->top_logprobs);
+    for (int i = 0; i < draw->n_top; i++) draw->top[i].value = draw->top[i].value - top - log_total;
+}
+
+int32_t sample_token(const float *logits, int n_vocab, batch_draw *draw, candidate *c) {
+    for (int t = 0; t < n_vocab; t++) c[t] = (candidate){logits[t], t};
+    steer(c, n_vocab, draw);
+    int32_t token = choose(c, n_vocab, draw);
+    if (token >= 0 && draw->sampling->logprobs) report_logprobs(logits, n_vocab, token, draw);
+    return token;
 }

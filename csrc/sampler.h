@@ -1,5 +1,6 @@
 /* Draws a token from one row of logits. It keeps no state: the random number comes from the seed
- * and the token's index, so batching, preemption and drafts cannot change a request's output. */
+ * and the token's index, and the penalties from the sequence's tokens, so batching, preemption and
+ * drafts cannot change a request's output. */
 #ifndef HI_SAMPLER_H
 #define HI_SAMPLER_H
 
@@ -10,8 +11,9 @@ typedef struct {
     int32_t token;
 } candidate;
 
-/* Masks `logits` in place. `scratch` holds n_vocab candidates. Returns -1 if the logits are not
- * finite or all are masked. top_k applies before top_p; all filters see the tempered weights. */
-int32_t sample_token(float *logits, int n_vocab, const batch_draw *draw, candidate *scratch);
+/* Returns the token, or -1 if the logits are not finite or all are masked, and fills in the draw's
+ * log probabilities. `scratch` holds n_vocab candidates. top_k applies before top_p; all filters
+ * see the tempered weights. */
+int32_t sample_token(const float *logits, int n_vocab, batch_draw *draw, candidate *scratch);
 
 #endif

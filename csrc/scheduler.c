@@ -129,6 +129,8 @@ static void add_run(scheduler *sc, sequence *s, const hi_guide *guide) {
         if (nth >= 0) {
             draw.sampling = &s->request.sampling;
             draw.index = (uint64_t)(i + 1 - s->n_prompt);
+            draw.history = s->tokens;
+            draw.n_history = i + 1;
             if (guide && guide->masks)
                 draw.mask = guide->masks + (ptrdiff_t)nth * ceil_div(c->n_vocab, 32);
         }
@@ -155,8 +157,15 @@ void scheduler_plan(scheduler *sc, const hi_guide *guides, size_t n_guides) {
 
 /* ---- Taking in a step ---- */
 
-static hi_finish emit(scheduler *sc, sequence *s, int32_t token) {
-    hi_output out = {.id = s->id, .token = token, .bytes = {"", 0}, .reused_tokens = s->n_reused};
+static hi_finish emit(scheduler *sc, sequence *s, const batch_draw *draw) {
+    int32_t token = draw->token;
+    hi_output out = {.id = s->id,
+                     .token = token,
+                     .bytes = {"", 0},
+                     .reused_tokens = s->n_reused,
+                     .logprob = draw->logprob,
+                     .top = draw->top,
+                     .n_top = draw->n_top};
     s->tokens[s->n_tokens++] = token;
     if (token < 0) {
         out.finish = HI_FINISH_FAILED;
@@ -183,7 +192,7 @@ void scheduler_commit(scheduler *sc) {
         for (; draw < last_draw && draw->row < run->first_row + run->n_rows; draw++) {
             if (!draw->sampling || !on_track) continue;
             int32_t guess = s->tokens[s->n_tokens];
-            finish = emit(sc, s, draw->token);
+            finish = emit(sc, s, draw);
             on_track = finish == HI_RUNNING && draw->token == guess;
         }
         s->n_computed = min_int(run->past + run->n_rows, s->n_tokens - 1);

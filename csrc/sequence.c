@@ -9,6 +9,28 @@
 
 enum { MAX_POSITION = 1 << 30 };
 
+static hi_status check_sampling(const hi_sampling *s, int n_vocab, hi_error *error) {
+    if (!(isfinite(s->temperature) && s->temperature >= 0 && s->top_k >= 0))
+        return INVALID("temperature and top_k must be 0 or more");
+    if (!(s->top_p >= 0 && s->top_p <= 1 && s->min_p >= 0 && s->min_p <= 1))
+        return INVALID("top_p and min_p must lie between 0 and 1");
+    if (!(isfinite(s->presence_penalty) && isfinite(s->frequency_penalty)))
+        return INVALID("presence_penalty and frequency_penalty must be finite");
+    if (!(isfinite(s->repeat_penalty) && s->repeat_penalty >= 0))
+        return INVALID("repeat_penalty must be 0 or more");
+    if (s->top_logprobs < 0 || s->top_logprobs > HI_MAX_TOP_LOGPROBS)
+        return INVALID("top_logprobs must lie between 0 and %d", HI_MAX_TOP_LOGPROBS);
+    for (size_t i = 0; i < s->n_bias; i++) {
+        hi_token_value bias = s->bias[i];
+        if (bias.token < 0 || bias.token >= n_vocab)
+            return INVALID("the logit bias names token %d, which is not in the vocabulary of %d",
+                           bias.token, n_vocab);
+        if (!(bias.value < INFINITY))
+            return INVALID("the logit bias of token %d is %f", bias.token, bias.value);
+    }
+    return HI_OK;
+}
+
 static hi_status check(const hi_request *r, int n_vocab, int context, hi_error *error) {
     if (r->n_prompt == 0) return INVALID("the prompt is empty");
     if (r->n_prompt >= (size_t)context)
@@ -16,11 +38,7 @@ static hi_status check(const hi_request *r, int n_vocab, int context, hi_error *
                     "the prompt has %zu tokens, which leaves no room in the context of %d",
                     r->n_prompt, context);
     if (r->max_tokens < 0) return INVALID("max_tokens is negative");
-    const hi_sampling *s = &r->sampling;
-    if (!(isfinite(s->temperature) && s->temperature >= 0 && s->top_k >= 0))
-        return INVALID("temperature and top_k must be 0 or more");
-    if (!(s->top_p >= 0 && s->top_p <= 1 && s->min_p >= 0 && s->min_p <= 1))
-        return INVALID("top_p and min_p must lie between 0 and 1");
+    TRY(check_sampling(&r->sampling, n_vocab, error));
     size_t embedded = 0;
     for (size_t i = 0; i < r->n_prompt; i++) {
         if (r->prompt[i] < HI_TOKEN_EMBEDDED || r->prompt[i] >= n_vocab)
@@ -75,6 +93,8 @@ hi_status sequence_create(const hi_request *r, const hi_model *model, int contex
     s->request = *r;
     s->request.prompt = s->tokens;
     s->request.stop_tokens = copy_of(r->stop_tokens, r->n_stop_tokens * sizeof(int32_t), &failed);
+    s->request.sampling.bias =
+        copy_of(r->sampling.bias, r->sampling.n_bias * sizeof(hi_token_value), &failed);
     s->request.embeddings = copy_of(r->embeddings, r->n_embeddings * row_size, &failed);
     s->request.positions = copy_of(r->positions, r->n_prompt * sizeof(int32_t[HI_AXES]), &failed);
     if (failed) {
@@ -88,6 +108,7 @@ hi_status sequence_create(const hi_request *r, const hi_model *model, int contex
 
 void sequence_free(sequence *s) {
     free((void *)s->request.stop_tokens);
+    free((void *)s->request.sampling.bias);
     free((void *)s->request.embeddings);
     free((void *)s->request.positions);
     free(s->tokens);

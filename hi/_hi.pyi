@@ -1,7 +1,7 @@
 """The C engine. csrc/include/hi.h documents every field; a zero takes the default given there."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Final, Literal, NamedTuple, TypedDict
 
@@ -10,6 +10,7 @@ from typing_extensions import Buffer
 from hi.errors import HiError
 
 EMBEDDED: Final[int]
+MAX_TOP_LOGPROBS: Final[int]
 
 class EngineError(HiError): ...
 
@@ -24,6 +25,8 @@ class Output(NamedTuple):
     bytes: bytes
     finish: Literal["stop", "length", "failed"] | None
     reused_tokens: int
+    logprob: float  # 0 unless the request has top_logprobs
+    top: list[tuple[int, float]]  # (token, logprob), the likeliest first
 
 class _Stats(TypedDict):
     backend: str
@@ -77,6 +80,11 @@ class Engine:
         top_p: float = 0,
         min_p: float = 0,
         seed: int = 0,
+        presence_penalty: float = 0,
+        frequency_penalty: float = 0,
+        repeat_penalty: float = 1,
+        logit_bias: Mapping[int, float] = {},
+        top_logprobs: int | None = None,  # None: no logprobs; 0: only the drawn token's
         ignore_end: bool = False,
         stop_tokens: Iterable[int] = (),
         embeddings: Buffer | None = None,  # float32 [count of EMBEDDED][n_embd]

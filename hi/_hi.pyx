@@ -16,13 +16,14 @@ from libc.string cimport memset
 from hi.libhi cimport *
 
 EMBEDDED = HI_TOKEN_EMBEDDED
+MAX_TOP_LOGPROBS = HI_MAX_TOP_LOGPROBS
 FINISHES = {
     HI_RUNNING: None, HI_FINISH_STOP: "stop", HI_FINISH_LENGTH: "length", HI_FINISH_FAILED: "failed"
 }
 NUMBER_CODES = "BbHhIif?--Qqd"  # memoryview formats, by hi_value_type
 
 Guide = namedtuple("Guide", "id draft masks", defaults=((), None))
-Output = namedtuple("Output", "id token bytes finish reused_tokens")
+Output = namedtuple("Output", "id token bytes finish reused_tokens logprob top")
 
 
 class EngineError(HiError):
@@ -108,6 +109,14 @@ cdef const int32_t *first(const int32_t[::1] items) except? NULL:
     return &items[0] if items.shape[0] else NULL
 
 
+cdef pack_bias(bias):
+    """An array of int32 that is laid out as one of hi_token_value."""
+    packed = array("i", [0, 0]) * len(bias)
+    packed[0::2] = array("i", bias.keys())
+    packed[1::2] = array("i", array("f", bias.values()).tobytes())
+    return packed
+
+
 cdef need_shape(name, shape, expected):
     if shape != expected:
         raise ValueError(f"{name} has the shape {shape}, not {expected}")
@@ -138,6 +147,7 @@ cdef class Engine:
 
     def submit(
         self, prompt, *, max_tokens=0, temperature=0, top_k=0, top_p=0, min_p=0, seed=0,
+        presence_penalty=0, frequency_penalty=0, repeat_penalty=1, logit_bias={}, top_logprobs=None,
         ignore_end=False, stop_tokens=(), const float[:, ::1] embeddings=None,
         const int32_t[:, ::1] positions=None, float[:, ::1] prompt_logits=None,
     ):
@@ -149,7 +159,12 @@ cdef class Engine:
         request.prompt, request.n_prompt = first(tokens), len(tokens)
         request.stop_tokens, request.n_stop_tokens = first(stops), len(stops)
         request.max_tokens, request.ignore_end = max_tokens, ignore_end
-        request.sampling = hi_sampling(temperature, top_k, top_p, min_p, seed)
+        bias = pack_bias(logit_bias)
+        request.sampling = hi_sampling(
+            temperature, top_k, top_p, min_p, seed, presence_penalty, frequency_penalty,
+            repeat_penalty, <const hi_token_value *>first(bias), len(bias) // 2,
+            top_logprobs is not None, top_logprobs or 0,
+        )
         if embeddings is not None:
             need_shape("a row of embeddings", embeddings.shape[1], self.model.n_embd)
             request.embeddings, request.n_embeddings = &embeddings[0, 0], embeddings.shape[0]
@@ -202,7 +217,9 @@ cdef class Engine:
         for out in outputs[:count]:
             self.lent.pop(out.id, None)
             raw = out.bytes.data[:out.bytes.size]
-            results.append(Output(out.id, out.token, raw, FINISHES[out.finish], out.reused_tokens))
+            top = [(out.top[i].token, out.top[i].value) for i in range(out.n_top)]
+            finish = FINISHES[out.finish]
+            results.append(Output(out.id, out.token, raw, finish, out.reused_tokens, out.logprob, top))
         return results
 
     def stats(self):

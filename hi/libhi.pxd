@@ -2,7 +2,7 @@
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 cdef extern from "hi.h" nogil:
-    enum: HI_AXES, HI_TOKEN_EMBEDDED
+    enum: HI_AXES, HI_MAX_TOP_LOGPROBS, HI_TOKEN_EMBEDDED
     ctypedef enum hi_status: HI_OK
     ctypedef enum hi_value_type: HI_VALUE_STRING
     ctypedef enum hi_finish: HI_RUNNING, HI_FINISH_STOP, HI_FINISH_LENGTH, HI_FINISH_FAILED
@@ -37,11 +37,20 @@ cdef extern from "hi.h" nogil:
         const char *backend
         int32_t threads, context, kv_tokens, batch_tokens, max_sequences
 
+    ctypedef struct hi_token_value:
+        int32_t token
+        float value
+
     ctypedef struct hi_sampling:
         float temperature
         int32_t top_k
         float top_p, min_p
         uint64_t seed
+        float presence_penalty, frequency_penalty, repeat_penalty
+        const hi_token_value *bias
+        size_t n_bias
+        bint logprobs
+        int32_t top_logprobs
 
     ctypedef struct hi_request:
         const int32_t *prompt
@@ -62,7 +71,9 @@ cdef extern from "hi.h" nogil:
 
     ctypedef struct hi_output:
         uint64_t id
-        int32_t token, reused_tokens
+        int32_t token, reused_tokens, n_top
+        float logprob
+        const hi_token_value *top
         hi_bytes bytes
         hi_finish finish
 

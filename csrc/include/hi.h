@@ -151,13 +151,31 @@ hi_status hi_engine_create(const hi_model *model, const hi_engine_options *optio
                            hi_engine **engine, hi_error *error);
 void hi_engine_free(hi_engine *engine);
 
-/* All zeros is greedy. Token number n of a request depends only on its logits, the seed and n. */
+typedef struct {
+    int32_t token;
+    float value;
+} hi_token_value;
+
+#define HI_REPEAT_WINDOW 64
+#define HI_MAX_TOP_LOGPROBS 64
+
+/* All zeros is greedy. A request's next token depends only on its tokens so far and the seed.
+ * The logits meet the bias, the penalties, the mask, the temperature and the filters, in order. */
 typedef struct {
     float temperature;
     int32_t top_k; /* 0: off */
     float top_p;   /* 0 or 1: off */
     float min_p;   /* 0: off */
     uint64_t seed;
+    float presence_penalty;  /* taken from the logit of a token that is in the output already */
+    float frequency_penalty; /* the same, for each time that it is */
+    /* Divides the positive logits of the last HI_REPEAT_WINDOW tokens, prompt included, and
+     * multiplies the negative ones. 0 or 1: off */
+    float repeat_penalty;
+    const hi_token_value *bias; /* added to logits; -INFINITY forbids a token */
+    size_t n_bias;
+    bool logprobs;        /* report the log probability of each token ... */
+    int32_t top_logprobs; /* ... and of this many of the likeliest */
 } hi_sampling;
 
 #define HI_TOKEN_EMBEDDED (-1)
@@ -211,6 +229,11 @@ typedef struct {
     hi_bytes bytes; /* owned by the model; may start or end inside a UTF-8 character */
     hi_finish finish;
     int32_t reused_tokens; /* prompt tokens that came from the cache */
+    /* With `logprobs`: natural logarithms of the model's own probabilities, which no setting or
+     * mask has touched. */
+    float logprob;
+    const hi_token_value *top; /* [n_top], the likeliest first */
+    int32_t n_top;
 } hi_output;
 
 /* Runs one batch. `*outputs` is the engine's, valid until the next step, and may be empty while

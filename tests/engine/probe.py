@@ -62,6 +62,7 @@ class _Sampling(ctypes.Structure):
         ("top_p", ctypes.c_float),
         ("min_p", ctypes.c_float),
         ("seed", ctypes.c_uint64),
+        ("rest", ctypes.c_byte * 64),  # stays zero: the engine's tests cover the other fields
     )
 
 

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+from hi import _hi
+from tests.engine.driving import generate, logits_of, random_tokens, tokens_of
 from tests.engine.probe import sample
+from tests.gguf_files import N_VOCAB, write_llama
 
 CHANCES = np.array([0.05, 0.5, 0.15, 0.3])
 LOGITS = np.log(CHANCES) + 40
@@ -45,3 +48,53 @@ def test_the_seed_decides_the_draws():
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_broken_logits_draw_nothing(logits, temperature):
     assert sample(logits, 1, temperature=temperature)[0] == -1
+
+
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory):
+    return _hi.Engine(_hi.Model(write_llama(tmp_path_factory.mktemp("m") / "m.gguf")), threads=1)
+
+
+def steered(logits, prompt, drawn, settings):
+    """OpenAI's formula for the two additive penalties, after the one of the CTRL paper."""
+    for token, bias in settings.get("logit_bias", {}).items():
+        logits[token] += bias
+    recent, by = np.unique((prompt + drawn)[-64:]), settings.get("repeat_penalty", 1)
+    logits[recent] = np.where(logits[recent] > 0, logits[recent] / by, logits[recent] * by)
+    counts = np.bincount(np.array(drawn, int), minlength=len(logits))
+    logits -= (counts > 0) * settings.get("presence_penalty", 0)
+    return logits - counts * settings.get("frequency_penalty", 0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"presence_penalty": 1.5},
+        {"presence_penalty": -1.5},
+        {"frequency_penalty": 0.3},
+        {"repeat_penalty": 1.4},
+        {"logit_bias": {5: 3, 6: 2.5, 7: -np.inf}},
+        {"logit_bias": {5: 9}, "repeat_penalty": 1.1, "frequency_penalty": 1},
+    ],
+)
+def test_penalties_and_bias_follow_their_formulas(engine, settings):
+    prompt = random_tokens(70)
+    drawn = tokens_of(generate(engine, prompt, max_tokens=80, **settings))
+    assert drawn != tokens_of(generate(engine, prompt, max_tokens=80))
+    rows = logits_of(engine, N_VOCAB, prompt + drawn)[len(prompt) - 1 : -1]
+    assert drawn == [
+        steered(row, prompt, drawn[:i], settings).argmax() for i, row in enumerate(rows)
+    ]
+
+
+@pytest.mark.parametrize("count", [0, 1, 20])
+def test_logprobs_are_the_models_own(engine, count):
+    settings = {"temperature": 2, "logit_bias": {5: 6}, "frequency_penalty": 1, "top_k": 9}
+    outputs = generate(engine, [1], max_tokens=12, top_logprobs=count, **settings)
+    assert tokens_of(outputs) == tokens_of(generate(engine, [1], max_tokens=12, **settings))
+    rows = logits_of(engine, N_VOCAB, [1, *tokens_of(outputs)[:-1]]).astype(float)
+    for output, row in zip(outputs, rows - np.logaddexp.reduce(rows, 1)[:, None], strict=True):
+        assert output.logprob == pytest.approx(row[output.token], abs=1e-5)
+        assert output.top == [
+            (t, pytest.approx(row[t], abs=1e-5)) for t in np.argsort(-row)[:count]
+        ]

@@ -132,6 +132,11 @@ def test_masks_constrain_each_token_of_a_step(model):
         ({"prompt": [_hi.EMBEDDED]}, "asks for 1 embeddings"),
         ({"prompt": [1], "temperature": float("nan")}, "temperature"),
         ({"prompt": [1], "top_p": 2}, "top_p"),
+        ({"prompt": [1], "presence_penalty": float("inf")}, "presence_penalty"),
+        ({"prompt": [1], "repeat_penalty": -1}, "repeat_penalty"),
+        ({"prompt": [1], "top_logprobs": 65}, "between 0 and 64"),
+        ({"prompt": [1], "logit_bias": {N_VOCAB: 1}}, "not in the vocabulary"),
+        ({"prompt": [1], "logit_bias": {3: float("nan")}}, "bias of token 3"),
         ({"prompt": [1], "max_tokens": -1}, "max_tokens"),
         ({"prompt": [1], "positions": np.full((1, 3), -1, np.int32)}, "position -1"),
     ],
@@ -147,6 +152,13 @@ def test_a_draft_outside_the_vocabulary_is_refused(model):
         engine.step([_hi.Guide(engine.submit([1]), [N_VOCAB])])
 
 
+STEERING = {
+    "presence_penalty": -2,
+    "frequency_penalty": 0.5,
+    "repeat_penalty": 1.3,
+    "logit_bias": {7: 4},
+    "top_logprobs": 2,
+}
 requests = st.fixed_dictionaries(
     {
         "family": st.integers(0, 1),  # requests of one family share a prefix
@@ -157,6 +169,7 @@ requests = st.fixed_dictionaries(
         "leaves": st.none() | st.integers(1, 60),
         "draft": st.integers(0, 5),
         "draft_is_right": st.integers(0, 5),
+        "steering": st.sampled_from([{}, STEERING]),
     }
 )
 
@@ -175,7 +188,9 @@ def test_no_traffic_changes_a_requests_output(model, plans, pages, batch_tokens,
         prompt = random_tokens(100, plan["family"])[: plan["shared"]]
         plan["prompt"] = prompt + random_tokens(plan["own"], 10 + seed)
         plan["options"] = {"max_tokens": plan["max_tokens"], "temperature": 1, "seed": seed}
-        plan["expected"], plan["got"] = alone(model, plan["prompt"], **plan["options"]), []
+        plan["options"] |= plan["steering"]
+        outputs = generate(_hi.Engine(model, threads=1), plan["prompt"], **plan["options"])
+        plan["expected"], plan["got"] = [(o.token, o.logprob, o.top) for o in outputs], []
 
     live = {}
     for step in range(2000):
@@ -184,13 +199,14 @@ def test_no_traffic_changes_a_requests_output(model, plans, pages, batch_tokens,
                 live[engine.submit(plan["prompt"], ignore_end=True, **plan["options"])] = plan
         guides = []
         for id, plan in list(live.items()):
-            right = plan["expected"][len(plan["got"]) :][: plan["draft_is_right"]]
+            ahead = plan["expected"][len(plan["got"]) :][: plan["draft_is_right"]]
+            right = [token for token, *_ in ahead]
             guides.append(_hi.Guide(id, (right + [0] * 5)[: plan["draft"]]))
             if plan["leaves"] == step - plan["arrives"]:
                 engine.cancel(id)
                 del live[id]
         for output in engine.step(guides):
-            live[output.id]["got"].append(output.token)
+            live[output.id]["got"].append((output.token, output.logprob, output.top))
             if output.finish:
                 del live[output.id]
         if step > 30 and not live:

@@ -6,8 +6,8 @@ One matrix fits in the last-level cache, so these show arithmetic, not memory ba
 import numpy as np
 import pytest
 
+from tests.engine.blocks import FORMATS, random_matrix, write_matrices
 from tests.engine.probe import TUNED, Probe, sample
-from tests.gguf_files import FORMATS, random_blocks, write_gguf
 
 WIDTH = 2048
 
@@ -17,13 +17,13 @@ def normal(*shape):
 
 
 @pytest.mark.parametrize("backend", TUNED)
-@pytest.mark.parametrize("format", FORMATS, ids=lambda f: f.name)
+@pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("tokens", [1, 8, 256])
 def test_matmul(benchmark, tmp_path, backend, format, tokens):
     benchmark.group = f"matmul {WIDTH} x {WIDTH}, {tokens} tokens"
-    matrix = random_blocks(np.random.default_rng(0), format, WIDTH, WIDTH)
+    matrix = random_matrix(np.random.default_rng(0), format, WIDTH, WIDTH)
     probe = Probe(backend, threads=1, width=WIDTH)
-    weights = probe.load(write_gguf(tmp_path / "w.gguf", {}, {"w": matrix}), "w")
+    weights = probe.load(write_matrices(tmp_path / "w.gguf", w=matrix), "w")
     assert np.isfinite(benchmark(probe.matmul, weights, WIDTH, normal(tokens, WIDTH))).all()
 
 

@@ -1,7 +1,8 @@
-/* The block formats, each decoded in one place.
+/* The block formats, each decoded in one place: weight_NAME(block, i) is weight `i` of one block.
  *
- * Every decoder gives weight `i` of one block, and uses no library, table or alignment, so that a
- * GPU thread can call it too. A GPU compiler sets the three macros below before including this. */
+ * The decoders use no library and no alignment, so that a GPU thread can call them too. A GPU
+ * compiler sets the four macros below before including this. In the diagrams every number is
+ * little-endian, and `u4 x[16]` is 16 fields of 4 bits, each byte filled from its lowest bit. */
 #ifndef HI_BLOCKS_H
 #define HI_BLOCKS_H
 
@@ -9,6 +10,7 @@
 #include <stdint.h>
 #define BLOCK_FUNCTION static inline
 #define BLOCK_MEMORY const
+#define BLOCK_TABLE static const
 #define BLOCK_AS_FLOAT(bits)                                                                       \
     ((union {                                                                                      \
          uint32_t u;                                                                               \
@@ -22,21 +24,57 @@
     X(F32, 1, 4)                                                                                   \
     X(F16, 1, 2)                                                                                   \
     X(BF16, 1, 2)                                                                                  \
+    X(Q1_0, 128, 18)                                                                               \
+    X(Q2_0, 64, 18)                                                                                \
     X(Q4_0, 32, 18)                                                                                \
+    X(Q4_1, 32, 20)                                                                                \
     X(Q5_0, 32, 22)                                                                                \
+    X(Q5_1, 32, 24)                                                                                \
     X(Q8_0, 32, 34)                                                                                \
+    X(TQ1_0, 256, 54)                                                                              \
+    X(TQ2_0, 256, 66)                                                                              \
+    X(Q2_K, 256, 84)                                                                               \
+    X(Q3_K, 256, 110)                                                                              \
     X(Q4_K, 256, 144)                                                                              \
-    X(Q6_K, 256, 210)
+    X(Q5_K, 256, 176)                                                                              \
+    X(Q6_K, 256, 210)                                                                              \
+    X(IQ4_NL, 32, 18)                                                                              \
+    X(IQ4_XS, 256, 136)                                                                            \
+    X(MXFP4, 32, 17)                                                                               \
+    X(NVFP4, 64, 36)                                                                               \
+    X(IQ1_S, 256, 50)                                                                              \
+    X(IQ1_M, 256, 56)                                                                              \
+    X(IQ2_XXS, 256, 66)                                                                            \
+    X(IQ2_XS, 256, 74)                                                                             \
+    X(IQ2_S, 256, 82)                                                                              \
+    X(IQ3_XXS, 256, 98)                                                                            \
+    X(IQ3_S, 256, 110)
 
 BLOCK_FUNCTION uint32_t load_u16(BLOCK_MEMORY uint8_t *at) {
     return (uint32_t)at[0] | (uint32_t)at[1] << 8;
 }
 
-BLOCK_FUNCTION float half_to_float(uint32_t half) {
-    uint32_t exponent = half >> 10 & 31, fraction = half & 1023;
+BLOCK_FUNCTION uint32_t load_u32(BLOCK_MEMORY uint8_t *at) {
+    return load_u16(at) | load_u16(at + 2) << 16;
+}
+
+/* Field `i` of an array whose fields have 1, 2 or 4 bits. */
+BLOCK_FUNCTION int load_field(BLOCK_MEMORY uint8_t *at, int i, int bits) {
+    return at[i * bits / 8] >> i * bits % 8 & ((1 << bits) - 1);
+}
+
+/* The same for `u4 x[64] by 16` in a diagram: fields go to the lowest bits of 16 bytes in a row,
+ * then to the next bits of the same bytes, and only when those are full to the next 16 bytes. */
+BLOCK_FUNCTION int load_field_by(BLOCK_MEMORY uint8_t *at, int i, int bits, int run) {
+    int per_byte = 8 / bits;
+    return load_field(at + i / (run * per_byte) * run + i % run, i / run % per_byte, bits);
+}
+
+BLOCK_FUNCTION float half_to_float(uint32_t value) {
+    uint32_t exponent = value >> 10 & 31, fraction = value & 1023;
     uint32_t bits = (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13;
     float size = exponent == 0 ? (float)fraction / 16777216.0f : BLOCK_AS_FLOAT(bits);
-    return half & 0x8000 ? -size : size;
+    return value & 0x8000 ? -size : size;
 }
 
 BLOCK_FUNCTION float load_half(BLOCK_MEMORY uint8_t *at) {
@@ -45,7 +83,7 @@ BLOCK_FUNCTION float load_half(BLOCK_MEMORY uint8_t *at) {
 
 /* The float formats: a block is one weight. */
 BLOCK_FUNCTION float weight_F32(BLOCK_MEMORY uint8_t *block, int i) {
-    return BLOCK_AS_FLOAT(load_u16(block + 4 * i) | load_u16(block + 4 * i + 2) << 16);
+    return BLOCK_AS_FLOAT(load_u32(block + 4 * i));
 }
 
 BLOCK_FUNCTION float weight_F16(BLOCK_MEMORY uint8_t *block, int i) {
@@ -56,56 +94,11 @@ BLOCK_FUNCTION float weight_BF16(BLOCK_MEMORY uint8_t *block, int i) {
     return BLOCK_AS_FLOAT(load_u16(block + 2 * i) << 16);
 }
 
-/* Q4_0: 32 weights in 18 bytes.  w[i] = scale * (q[i] - 8)
- * byte  0           2                                           18
- *       | f16 scale | 16 bytes: q[j] in the low nibble, q[j+16] |     */
-BLOCK_FUNCTION float weight_Q4_0(BLOCK_MEMORY uint8_t *block, int i) {
-    int q = block[2 + i % 16] >> i / 16 * 4 & 15;
-    return load_half(block) * (float)(q - 8);
-}
+#include "blocks/codebooks.h"
 
-/* Q5_0: 32 weights in 22 bytes.  w[i] = scale * (q[i] - 16)
- * byte  0           2                       6                     22
- *       | f16 scale | bit i: bit 4 of q[i]  | nibbles, as in Q4_0 |     */
-BLOCK_FUNCTION float weight_Q5_0(BLOCK_MEMORY uint8_t *block, int i) {
-    int low = block[6 + i % 16] >> i / 16 * 4 & 15;
-    int high = block[2 + i / 8] >> i % 8 & 1;
-    return load_half(block) * (float)((low | high << 4) - 16);
-}
-
-/* Q8_0: 32 weights in 34 bytes.  w[i] = scale * q[i]
- * byte  0           2            34
- *       | f16 scale | int8 q[32] |     */
-BLOCK_FUNCTION float weight_Q8_0(BLOCK_MEMORY uint8_t *block, int i) {
-    return load_half(block) * (float)(int8_t)block[2 + i];
-}
-
-/* Q4_K: 8 groups of 32 weights in 144 bytes.  w[i] = d * scale[g] * q[i] - dmin * min[g]
- * byte  0       2          4      8      12     16                                      144
- *       | f16 d | f16 dmin | a[4] | b[4] | c[4] | 4 x 32 bytes: low nibbles are group 2n, |
- *                                                 high nibbles group 2n+1
- * scale and min have 6 bits. For g < 4 they are the low bits of a[g] and b[g]. For group g+4, the
- * low and high nibbles of c[g] are their low bits, and the top of a[g] and b[g] their high bits. */
-BLOCK_FUNCTION float weight_Q4_K(BLOCK_MEMORY uint8_t *block, int i) {
-    int g = i / 32;
-    int a = block[4 + g % 4], b = block[8 + g % 4], c = block[12 + g % 4];
-    int scale = g < 4 ? a & 63 : (c & 15) | a >> 6 << 4;
-    int min = g < 4 ? b & 63 : c >> 4 | b >> 6 << 4;
-    int q = block[16 + g / 2 * 32 + i % 32] >> g % 2 * 4 & 15;
-    return load_half(block) * (float)scale * (float)q - load_half(block + 2) * (float)min;
-}
-
-/* Q6_K: 256 weights in 210 bytes.  w[i] = d * scale[i / 16] * (q[i] - 32)
- * byte  0                    128                   192              208     210
- *       | 2 x 64: low 4 bits | 2 x 32: high 2 bits | int8 scale[16] | f16 d |
- * Within each half of 128 weights, weight j has its low bits in byte j % 64 (the high nibble from
- * j = 64 on) and its high bits in bit pair j / 32 of byte j % 32. */
-BLOCK_FUNCTION float weight_Q6_K(BLOCK_MEMORY uint8_t *block, int i) {
-    int part = i / 128, j = i % 128;
-    int low = block[part * 64 + j % 64] >> j / 64 * 4 & 15;
-    int high = block[128 + part * 32 + j % 32] >> j / 32 * 2 & 3;
-    float scale = load_half(block + 208) * (float)(int8_t)block[192 + i / 16];
-    return scale * (float)((low | high << 4) - 32);
-}
+#include "blocks/grids.h"
+#include "blocks/k_quants.h"
+#include "blocks/levels.h"
+#include "blocks/linear.h"
 
 #endif

@@ -20,12 +20,11 @@ const format_info *find_format(uint32_t id) {
 }
 
 const char *format_name(uint32_t id) {
+#define NAME(name, ...) [HI_##name] = #name,
     /* clang-format off */
     static const char *const NAMES[] = {
-        "F32", "F16", "Q4_0", "Q4_1", [6] = "Q5_0", "Q5_1", "Q8_0", "Q8_1", "Q2_K", "Q3_K", "Q4_K",
-        "Q5_K", "Q6_K", "Q8_K", "IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S",
-        "IQ4_XS", "I8", "I16", "I32", "I64", "F64", "IQ1_M", "BF16", [34] = "TQ1_0", "TQ2_0",
-        [39] = "MXFP4", "NVFP4"};
+        BLOCK_FORMATS(NAME)
+        [9] = "Q8_1", [15] = "Q8_K", [24] = "I8", "I16", "I32", "I64", "F64", [43] = "F8_E4M3"};
     /* clang-format on */
     return id < COUNT(NAMES) && NAMES[id] ? NAMES[id] : "unknown";
 }

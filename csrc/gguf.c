@@ -15,6 +15,7 @@
 
 #include "base.h"
 #include "formats.h"
+#include "interleave.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "GGUF data is read in place, which needs a little-endian host"
@@ -30,6 +31,9 @@ struct hi_file {
     size_t n_values;
     hi_tensor *tensors;
     size_t n_tensors;
+    void *plain; /* copies of the interleaved tensors */
+    size_t plain_size;
+    hi_file *next; /* shard */
 };
 
 typedef struct {
@@ -118,7 +122,8 @@ static hi_status read_tensor(reader *r, hi_tensor *tensor) {
     }
     TRY(take_uint(r, 4, "a tensor's header", &id));
     TRY(take_uint(r, 8, "a tensor's header", &offset));
-    const format_info *format = find_format((uint32_t)id);
+    const interleaving *how = find_interleaving((uint32_t)id);
+    const format_info *format = find_format(how ? how->plain : (uint32_t)id);
     if (!format)
         return FAIL(r->error, HI_ERROR_UNSUPPORTED,
                     "tensor %.*s has the unsupported format %s (%" PRIu64
@@ -126,6 +131,9 @@ static hi_status read_tensor(reader *r, hi_tensor *tensor) {
                     SHOW(tensor->name), format_name((uint32_t)id), id);
     if (tensor->shape[0] % format->block_weights)
         return DAMAGED(r, "the rows of tensor %.*s are not whole blocks", SHOW(tensor->name));
+    if (how && tensor->shape[1] % how->rows)
+        return DAMAGED(r, "the rows of tensor %.*s are not interleaved in whole groups of %d",
+                       SHOW(tensor->name), how->rows);
     tensor->format = (hi_format)id;
     tensor->size = (size_t)(tensor->count / format->block_weights * format->block_bytes);
     tensor->data = (const void *)(uintptr_t)offset;
@@ -154,6 +162,28 @@ static hi_status place_tensors(reader *r, hi_file *file) {
     return HI_OK;
 }
 
+/* The copies are in shared memory because that, like a file, outlives release_tensor(). */
+static hi_status make_tensors_plain(hi_file *file, hi_error *error) {
+    hi_tensor *end = file->tensors + file->n_tensors;
+    for (hi_tensor *t = file->tensors; t < end; t++)
+        if (find_interleaving(t->format)) file->plain_size += t->size;
+    if (!file->plain_size) return HI_OK;
+    uint8_t *out =
+        mmap(NULL, file->plain_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0);
+    if (out == MAP_FAILED) return OUT_OF_MEMORY(error);
+    file->plain = out;
+    for (hi_tensor *t = file->tensors; t < end; t++) {
+        const interleaving *how = find_interleaving(t->format);
+        if (!how) continue;
+        undo_interleaving(how, t, out);
+        release_tensor(t);
+        t->format = how->plain;
+        t->data = out;
+        out += t->size;
+    }
+    return HI_OK;
+}
+
 /* Orders values and tensors alike: both begin with their name. */
 static int compare_names(const void *left, const void *right) {
     const hi_bytes *a = left, *b = right;
@@ -161,12 +191,12 @@ static int compare_names(const void *left, const void *right) {
     return order ? order : (a->size > b->size) - (a->size < b->size);
 }
 
-static hi_status sort_names(reader *r, void *entries, size_t count, size_t each) {
+static hi_status sort_names(void *entries, size_t count, size_t each, hi_error *error) {
     qsort(entries, count, each, compare_names);
     for (size_t i = 1; i < count; i++) {
         const hi_bytes *name = (const void *)((char *)entries + i * each);
         if (compare_names((const char *)name - each, name) == 0)
-            return DAMAGED(r, "%.*s appears twice", SHOW(*name));
+            return FAIL(error, HI_ERROR_DAMAGED, "%.*s appears twice", SHOW(*name));
     }
     return HI_OK;
 }
@@ -192,9 +222,10 @@ static hi_status parse(hi_file *file, hi_error *error) {
     if (!file->values || !file->tensors) return OUT_OF_MEMORY(error);
     while (file->n_values < n_values) TRY(read_value(&r, &file->values[file->n_values++]));
     while (file->n_tensors < n_tensors) TRY(read_tensor(&r, &file->tensors[file->n_tensors++]));
-    TRY(sort_names(&r, file->values, file->n_values, sizeof *file->values));
-    TRY(sort_names(&r, file->tensors, file->n_tensors, sizeof *file->tensors));
-    return place_tensors(&r, file);
+    TRY(sort_names(file->values, file->n_values, sizeof *file->values, error));
+    TRY(sort_names(file->tensors, file->n_tensors, sizeof *file->tensors, error));
+    TRY(place_tensors(&r, file));
+    return make_tensors_plain(file, error);
 }
 
 static hi_status map_file(int fd, hi_file *file, hi_error *error) {
@@ -209,7 +240,7 @@ static hi_status map_file(int fd, hi_file *file, hi_error *error) {
     return HI_OK;
 }
 
-hi_status hi_file_open(const char *path, hi_file **out, hi_error *error) {
+hi_status open_one_file(const char *path, hi_file **out, hi_error *error) {
     *out = NULL;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO would block otherwise */
     if (fd < 0) return FAIL(error, HI_ERROR_IO, "%s", strerror(errno));
@@ -224,13 +255,36 @@ hi_status hi_file_open(const char *path, hi_file **out, hi_error *error) {
     return status;
 }
 
+hi_file **next_shard(hi_file *file) {
+    return &file->next;
+}
+
+hi_status merge_tensors(hi_file *first, hi_error *error) {
+    size_t count = 0;
+    for (hi_file *file = first; file; file = file->next) count += file->n_tensors;
+    if (count > MAX_ENTRIES)
+        return FAIL(error, HI_ERROR_DAMAGED, "the shards hold %zu tensors; the limit is %d", count,
+                    MAX_ENTRIES);
+    hi_tensor *all = realloc(first->tensors, (count + 1) * sizeof *all);
+    if (!all) return OUT_OF_MEMORY(error);
+    first->tensors = all;
+    for (hi_file *file = first->next; file; file = file->next) {
+        memcpy(all + first->n_tensors, file->tensors, file->n_tensors * sizeof *all);
+        first->n_tensors += file->n_tensors;
+    }
+    return sort_names(all, count, sizeof *all, error);
+}
+
 void hi_file_close(hi_file *file) {
-    if (!file) return;
-    for (size_t i = 0; i < file->n_values; i++) free((void *)file->values[i].strings);
-    free(file->values);
-    free(file->tensors);
-    if (file->map) munmap(file->map, file->size);
-    free(file);
+    for (hi_file *next; file; file = next) {
+        next = file->next;
+        for (size_t i = 0; i < file->n_values; i++) free((void *)file->values[i].strings);
+        free(file->values);
+        free(file->tensors);
+        if (file->map) munmap(file->map, file->size);
+        if (file->plain) munmap(file->plain, file->plain_size);
+        free(file);
+    }
 }
 
 const hi_value *hi_file_values(const hi_file *file, size_t *count) {

@@ -84,9 +84,6 @@ static hi_status read_family(loader *l) {
     const hi_value *experts = setting(l, "expert_count");
     if (experts && value_number(experts, 0) != 0)
         return UNSUPPORTED(l, "mixture-of-experts models are not supported");
-    const hi_value *parts = find_value(l->model->file, "split.count");
-    if (parts && value_number(parts, 0) > 1)
-        return UNSUPPORTED(l, "models split over several files are not supported");
     return HI_OK;
 }
 

@@ -93,7 +93,9 @@ typedef enum {
     HI_TQ1_0 = 34,
     HI_TQ2_0 = 35,
     HI_MXFP4 = 39,
-    HI_NVFP4 = 40
+    HI_NVFP4 = 40,
+    HI_Q1_0 = 41,
+    HI_Q2_0 = 42
 } hi_format;
 
 typedef struct {
@@ -105,7 +107,8 @@ typedef struct {
     size_t size;
 } hi_tensor;
 
-/* Maps a file and checks every size and offset in it. It must not shrink while it is open. */
+/* Maps a file and checks every size and offset in it. It must not shrink while it is open. Any
+ * shard of a split model opens them all as one. Interleaved tensors come in their plain format. */
 hi_status hi_file_open(const char *path, hi_file **file, hi_error *error);
 void hi_file_close(hi_file *file);
 const hi_value *hi_file_values(const hi_file *file, size_t *count);   /* sorted by key */

@@ -2,14 +2,14 @@
 
 from itertools import accumulate, pairwise
 
-import gguf
 import numpy as np
 import pytest
 
+from tests.engine.blocks import FORMATS, decoded, random_matrix, write_matrices
 from tests.engine.probe import REFERENCE, TUNED, Probe
-from tests.gguf_files import FORMATS, random_blocks, write_gguf
+from tests.gguf_files import write_gguf
 
-each_format = pytest.mark.parametrize("format", FORMATS, ids=lambda f: f.name)
+each_format = pytest.mark.parametrize("format", FORMATS)
 each_tuned = pytest.mark.parametrize("backend", TUNED)
 
 ROWS = 71  # no whole number of strips
@@ -40,67 +40,71 @@ def assert_close(actual, expected, tolerance):
     assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()
 
 
-def products(path, backend, x, *, gated=False, threads=2):
-    probe = Probe(backend, width=x.shape[1], threads=threads)
-    return probe.matmul(probe.load(path, "w"), ROWS, x, probe.load(path, "up") if gated else None)
+def multiplier(path, backend, width, *, gated=False, threads=2):
+    probe = Probe(backend, width=width, threads=threads)
+    w, up = probe.load(path, "w"), probe.load(path, "up") if gated else None
+    return lambda x: probe.matmul(w, ROWS, x, up)
 
 
 def awkward_width(format):
     """More than one chunk of 512 columns, and no whole number of them."""
-    return {1: 1061, 32: 1056, 256: 1280}[gguf.GGML_QUANT_SIZES[format][0]]
+    return 1061 if FORMATS[format].weights == 1 else 1024 + FORMATS[format].weights
 
 
 @each_format
 def test_reference_matmul_agrees_with_numpy(tmp_path, rng, format):
-    w = random_blocks(rng, format, ROWS, awkward_width(format))
-    x = normal(rng, 3, awkward_width(format))
-    path = write_gguf(tmp_path / "w.gguf", {}, {"w": w})
-    assert_close(
-        products(path, REFERENCE, x), x.astype(float) @ gguf.dequantize(w[1], format).T, 1e-6
-    )
-
-
-@each_tuned
-@each_format
-@pytest.mark.parametrize("tokens", [1, 2, 3, 4, 7, 8, 29])
-def test_matmul_agrees_with_the_reference(tmp_path, rng, backend, format, tokens):
     width = awkward_width(format)
-    path = write_gguf(tmp_path / "w.gguf", {}, {"w": random_blocks(rng, format, ROWS, width)})
-    exact = exact_in_int8(rng, tokens, width) if width % 32 == 0 else normal(rng, tokens, width)
-    assert_close(products(path, backend, exact), products(path, REFERENCE, exact), 1e-5)
-    x = normal(rng, tokens, width)
-    assert_close(products(path, backend, x), products(path, REFERENCE, x), 0.015)
+    path = write_matrices(tmp_path / "w.gguf", w=random_matrix(rng, format, ROWS, width))
+    x = normal(rng, 3, width)
+    expected = x.astype(float) @ decoded(path, "w").reshape(ROWS, width).T
+    assert_close(multiplier(path, REFERENCE, width)(x), expected, 1e-6)
 
 
 @each_tuned
 @each_format
-@pytest.mark.parametrize("fill", [0xFF, 0x80, 0x7F])
-def test_extreme_values_overflow_no_partial_sum(tmp_path, rng, backend, format, fill):
-    path = write_gguf(tmp_path / "w.gguf", {}, {"w": random_blocks(rng, format, ROWS, 256, fill)})
+def test_matmul_agrees_with_the_reference(tmp_path, rng, backend, format):
+    width = awkward_width(format)
+    path = write_matrices(tmp_path / "w.gguf", w=random_matrix(rng, format, ROWS, width))
+    tuned, reference = (multiplier(path, name, width) for name in (backend, REFERENCE))
+    exact = exact_in_int8(rng, 29, width) if width % 32 == 0 else normal(rng, 29, width)
+    for x, tolerance in [(exact, 1e-5), (normal(rng, 29, width), 0.015)]:
+        expected = reference(x)
+        for tokens in (1, 2, 3, 4, 7, 8, 29):
+            assert_close(tuned(x[:tokens]), expected[:tokens], tolerance)
+
+
+@each_tuned
+@each_format
+def test_extreme_values_overflow_no_partial_sum(tmp_path, rng, backend, format):
     x = np.outer([1, -1, 0, 1, -1, 1, -1, 1, -1], np.ones(256)).astype("f")
-    for rows in (x[:1], x):
-        assert_close(products(path, backend, rows), products(path, REFERENCE, rows), 1e-4)
+    fills = [0xFF, 0x80, 0x7F, 0x77, 0x00]  # a row for each, in turn
+    path = write_matrices(tmp_path / "w.gguf", w=random_matrix(rng, format, ROWS, 256, fills))
+    tuned, expected = multiplier(path, backend, 256), multiplier(path, REFERENCE, 256)(x)
+    for tokens in (1, len(x)):
+        assert_close(tuned(x[:tokens]), expected[:tokens], 1e-4)
 
 
 @each_tuned
 @each_format
 def test_a_rows_product_does_not_depend_on_its_batch_or_the_threads(tmp_path, rng, backend, format):
     width = awkward_width(format)
-    path = write_gguf(tmp_path / "w.gguf", {}, {"w": random_blocks(rng, format, ROWS, width)})
+    path = write_matrices(tmp_path / "w.gguf", w=random_matrix(rng, format, ROWS, width))
     x = normal(rng, 19, width)
-    together = products(path, backend, x, threads=3)
+    together = multiplier(path, backend, width, threads=3)(x)
+    alone = multiplier(path, backend, width, threads=1)
     for part in (slice(0, 1), slice(5, 8), slice(9, 19)):
-        np.testing.assert_array_equal(products(path, backend, x[part], threads=1), together[part])
+        np.testing.assert_array_equal(alone(x[part]), together[part])
 
 
 @each_tuned
 @pytest.mark.parametrize("size", [0.01, 1, 100])
 def test_gated_matmul_agrees_with_the_reference(tmp_path, rng, backend, size):
-    gate, up = normal(rng, ROWS, 64) * np.float32(size), random_blocks(rng, FORMATS[3], ROWS, 64)
-    path = write_gguf(tmp_path / "w.gguf", {}, {"w": gate, "up": up})
+    gate, up = random_matrix(rng, "F32", ROWS, 64), random_matrix(rng, "Q8_0", ROWS, 64)
+    gate.data.view(np.float32)[:] *= size
+    path = write_matrices(tmp_path / "w.gguf", w=gate, up=up)
     x = exact_in_int8(rng, 5, 64)
-    expected = products(path, REFERENCE, x, gated=True)
-    assert_close(products(path, backend, x, gated=True), expected, 1e-5)
+    tuned, reference = (multiplier(path, name, 64, gated=True) for name in (backend, REFERENCE))
+    assert_close(tuned(x), reference(x), 1e-5)
 
 
 @each_tuned

@@ -55,6 +55,7 @@ DAMAGED = {
     "t has 5 dimensions": file([], [tensor(shape=(1,) * 5)]),
     "impossible size": file([], [tensor(shape=(2**32, 2**32))]),
     "not whole blocks": file([], [tensor(shape=(33,), format=8)]),
+    "not interleaved in whole groups of 8": file([], [tensor(shape=(32, 4), format=33)]),
     r"format unknown \(99\)": file([], [tensor(format=99)]),
     "t lies past its end": file([], [tensor(offset=2**64 - 32)]),
     "u lies past its end": file([], [tensor(b"u", shape=(1000,))]),
@@ -79,7 +80,7 @@ def test_what_is_no_file_is_refused(tmp_path):
 
 def test_other_formats_are_refused_by_their_gguf_name(tmp_path):
     path = tmp_path / "m.gguf"
-    for format in (Format.Q5_K, Format.IQ1_M, Format.TQ2_0, Format.MXFP4, Format.Q4_1, Format.I64):
+    for format in (Format.Q8_1, Format.Q8_K, Format.I8, Format.I32, Format.I64, Format.F64):
         path.write_bytes(file([], [tensor(format=format)]))
         with pytest.raises(_hi.EngineError, match=f"unsupported format {format.name} "):
             _hi.File(path)
@@ -115,7 +116,6 @@ def test_metadata_is_read_as_the_gguf_package_reads_it(tmp_path):
         ({"llama.rope.dimension_count": 18}, {}, "at most 16"),
         ({"llama.rope.scaling.type": "yarn"}, {}, "rope scaling yarn is not supported"),
         ({"llama.expert_count": 8}, {}, "mixture-of-experts"),
-        ({"split.count": 2}, {}, "split over several files"),
         ({"tokenizer.ggml.tokens": None}, {}, "no vocabulary"),
         ({"tokenizer.ggml.model": "bert"}, {}, "tokenizer bert is not supported"),
         ({"tokenizer.ggml.eos_token_id": 9999}, {}, "eos_token_id is not in the vocabulary"),

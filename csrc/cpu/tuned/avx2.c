@@ -42,11 +42,19 @@ INLINE vfloat load_bf16(const void *at) {
     return (vfloat)((vword)_mm256_cvtepu16_epi32(_mm_loadu_si128(at)) << 16);
 }
 
+INLINE vword load_bytes(const void *at) {
+    return (vword)_mm256_cvtepu8_epi32(_mm_loadl_epi64(at));
+}
+
 INLINE void store_bytes(void *at, vint v) {
     __m128i low = _mm256_castsi256_si128((__m256i)v),
             high = _mm256_extracti128_si256((__m256i)v, 1);
     __m128i shorts = _mm_packs_epi32(low, high);
     _mm_storel_epi64(at, _mm_packs_epi16(shorts, shorts));
+}
+
+INLINE vword look_up(byte_table table, vword v) {
+    return (vword)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table), (__m256i)v);
 }
 
 INLINE vint dot(vint partial, vword w, vword x) {

@@ -40,8 +40,16 @@ INLINE vfloat load_bf16(const void *at) {
     return (vfloat)((vword)_mm512_cvtepu16_epi32(_mm256_loadu_si256(at)) << 16);
 }
 
+INLINE vword load_bytes(const void *at) {
+    return (vword)_mm512_cvtepu8_epi32(_mm_loadu_si128(at));
+}
+
 INLINE void store_bytes(void *at, vint v) {
     _mm_storeu_si128(at, _mm512_cvtsepi32_epi8((__m512i)v));
+}
+
+INLINE vword look_up(byte_table table, vword v) {
+    return (vword)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)v);
 }
 
 INLINE vint dot(vint partial, vword w, vword x) {

@@ -5,6 +5,7 @@
 
 #include "elementwise.h"
 #include "unpack.h"
+#include "unpack_rare.h"
 
 #include "matmul_float.h"
 #include "matmul_int8.h"

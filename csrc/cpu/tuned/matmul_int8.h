@@ -81,8 +81,8 @@ INLINE void stream_strip(hi_format format, const uint8_t *block, const input *x,
             prefetch(f, block, g, f.bytes * STRIP + PREFETCH_BYTES);
             unrolled_for (int v = 0; v < STRIP_VECTORS; v++) {
                 weight_group w;
-                unpack(format, block, v, g, &w);
-                for (int t = 0; t < n_tokens; t++)
+                unpack((packed_block){format, block, v}, g, &w);
+                rolled_for (int t = 0; t < n_tokens; t++)
                     multiply(f, &w, 1, in + t * CHUNK_GROUPS + g, 1, out + t * STRIP + v * LANES);
             }
         }
@@ -94,6 +94,16 @@ INLINE void sweep_panel(layout f, weight_group panel[][STRIP_VECTORS], int n_gro
     for (int g = 0; g < n_groups; g++) multiply(f, panel[g], STRIP_VECTORS, x + g, n_tokens, out);
 }
 
+/* `first` is the index of the panel's first group. */
+INLINE void sweep_rows(layout f, weight_group panel[][STRIP_VECTORS], int first, int n_groups,
+                       const input *x, float *out) {
+    int t = 0;
+    for (; t + TILE_TOKENS <= x->rows; t += TILE_TOKENS)
+        sweep_panel(f, panel, n_groups, group_of(x, t, first), TILE_TOKENS, out + t * STRIP);
+    for (; t < x->rows; t++)
+        sweep_panel(f, panel, n_groups, group_of(x, t, first), 1, out + t * STRIP);
+}
+
 INLINE void tile_strip(hi_format format, const uint8_t *block, const input *x, float *out) {
     layout f = layout_of(format);
     weight_group panel[CHUNK_GROUPS][STRIP_VECTORS];
@@ -102,21 +112,42 @@ INLINE void tile_strip(hi_format format, const uint8_t *block, const input *x, f
         for (int i = 0; i < n_groups; i += f.groups, block += f.bytes * STRIP)
             unrolled_for (int g = 0; g < f.groups; g++) {
                 prefetch(f, block, g, f.bytes * STRIP * CHUNK_GROUPS / f.groups);
-                unrolled_for (int v = 0; v < STRIP_VECTORS; v++)
-                    unpack(format, block, v, g, &panel[i + g][v]);
+                rolled_for (int v = 0; v < STRIP_VECTORS; v++)
+                    unpack((packed_block){format, block, v}, g, &panel[i + g][v]);
             }
-        int t = 0;
-        for (; t + TILE_TOKENS <= x->rows; t += TILE_TOKENS)
-            sweep_panel(f, panel, n_groups, group_of(x, t, first), TILE_TOKENS, out + t * STRIP);
-        for (; t < x->rows; t++)
-            sweep_panel(f, panel, n_groups, group_of(x, t, first), 1, out + t * STRIP);
+        sweep_rows(f, panel, first, n_groups, x, out);
+    }
+}
+
+/* The rare formats always go through a panel, and share one copy of the arithmetic. */
+__attribute__((noinline)) static void sweep_rare(weight_group panel[][STRIP_VECTORS], int first,
+                                                 int n_groups, const input *x, float *out) {
+    sweep_rows((layout){.parts = 2, .largest = RARE_LARGEST}, panel, first, n_groups, x, out);
+}
+
+INLINE void matmul_rare(hi_format format, const uint8_t *block, const input *x, float *out) {
+    layout f = layout_of(format);
+    weight_group panel[CHUNK_GROUPS][STRIP_VECTORS];
+    for (int first = 0; first < x->columns / GROUP; first += CHUNK_GROUPS) {
+        int n_groups = min_int(CHUNK_GROUPS, x->columns / GROUP - first);
+        rolled_for (int i = 0; i < n_groups; i++) {
+            int g = i % f.groups;
+            prefetch(f, block, g, f.bytes * STRIP * CHUNK_GROUPS / f.groups);
+            rolled_for (int v = 0; v < STRIP_VECTORS; v++)
+                unpack_rare((packed_block){format, block, v}, g, &panel[i][v]);
+            if (g == f.groups - 1) block += f.bytes * STRIP;
+        }
+        sweep_rare(panel, first, n_groups, x, out);
     }
 }
 
 INLINE void matmul_int8(hi_format format, const uint8_t *strip, const input *x, float *out) {
-    if (x->rows == 1)
+    layout f = layout_of(format);
+    if (f.largest == RARE_LARGEST)
+        matmul_rare(format, strip, x, out);
+    else if (x->rows == 1)
         stream_strip(format, strip, x, 1, out);
-    else if (x->rows <= FEW_TOKENS)
+    else if (x->rows <= FEW_TOKENS && f.groups == 1) /* large blocks gain nothing by it */
         stream_strip(format, strip, x, x->rows, out);
     else
         tile_strip(format, strip, x, out);

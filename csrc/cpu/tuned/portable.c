@@ -9,6 +9,7 @@
 #if defined(__x86_64__)
 #define REGISTER "x"
 #elif defined(__aarch64__)
+#include <arm_neon.h>
 #define REGISTER "w"
 #else
 #define REGISTER "m"
@@ -53,9 +54,26 @@ INLINE void store_halves(uint16_t *at, vfloat v) {
     for (int i = 0; i < LANES; i++) at[i] = float_to_half(v[i]);
 }
 
+INLINE vword load_bytes(const uint8_t *at) {
+    return (vword){at[0], at[1], at[2], at[3]};
+}
+
 INLINE void store_bytes(int8_t *at, vint v) {
     for (int i = 0; i < LANES; i++) at[i] = (int8_t)v[i];
 }
+
+#ifdef __aarch64__
+INLINE vword look_up(byte_table table, vword v) {
+    return (vword)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)v);
+}
+#else
+/* SSE2 has no such instruction, and this is too long to inline. */
+__attribute__((noinline)) static vword look_up(byte_table table, vword v) {
+    byte_table bytes = (byte_table)v;
+    for (int i = 0; i < 16; i++) bytes[i] = table[bytes[i]];
+    return (vword)bytes;
+}
+#endif
 
 INLINE vshort even_bytes(vword v) {
     return (vshort)((vushort)v << 8) >> 8;

@@ -12,7 +12,9 @@
  *   sum_lanes(v), max_lanes(v)
  *   load_halves(p), store_halves(p, v)     LANES f16 values
  *   load_bf16(p)
+ *   load_bytes(p)               LANES uint8 values
  *   store_bytes(p, v)           LANES int8 values
+ *   look_up(table, v)           replaces each byte of v, which is below 16, by that entry
  *   dot(partial, w, x)          adds the four products of each lane's unsigned w and signed x
  *   widen(partial)              turns a partial sum into int32 lanes
  *   dot_signed(sum, w, x)       for signed w, into int32 lanes; only if PARTIAL_LIMIT is narrow */
@@ -27,10 +29,12 @@
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vword __attribute__((vector_size(4 * LANES)));
+typedef uint8_t byte_table __attribute__((vector_size(16)));
 
 /* Kernels are templates: a format or a tile's shape is a parameter that inlining makes constant. */
 #define INLINE __attribute__((always_inline)) static inline
 #define unrolled_for _Pragma("GCC unroll 16") for
+#define rolled_for _Pragma("GCC unroll 1") for
 
 enum { STRIP_VECTORS = 2, STRIP = STRIP_VECTORS * LANES };
 

@@ -9,7 +9,7 @@ NATIVE := pyproject.toml CMakeLists.txt hi/_hi.pyx hi/libhi.pxd \
 # An editable install keeps a map of the modules, which a new package must enter.
 PACKAGES := $(shell find hi -name __init__.py)
 
-.PHONY: all programs demo test test-slow lint bench compare startup steps checkpoints terminal clean
+.PHONY: all programs demo picture test test-slow lint bench compare startup steps checkpoints terminal clean
 
 all: build/dev/installed
 
@@ -37,6 +37,9 @@ demo: all
 	@sh examples/demo.sh
 
 # A file's tests stay with one worker, so that a server which they share starts once.
+picture: all
+	$(BIN)/python -m docs.picture $(ARGS)
+
 test: all
 	$(BIN)/pytest -m "not slow" -p no:benchmark -n $(WORKERS) --maxprocesses 4 --dist loadfile
 

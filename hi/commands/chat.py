@@ -12,7 +12,7 @@ from hi.agent.launch import Launcher, User
 from hi.commands import info, turns
 from hi.commands.completion import Completion, complete
 from hi.commands.desk import Choice, Desk
-from hi.commands.events import ChatEvent, Sent, Settled, Told
+from hi.commands.events import Answered, ChatEvent, Sent, Settled, Told
 from hi.commands.first_run import FirstRun
 from hi.commands.front import AskedUser, Dismissed, Front
 from hi.commands.models import require_model
@@ -23,7 +23,6 @@ from hi.config.model import Model
 from hi.errors import HiError, UsageError, first_in
 from hi.llm.fallback import open_chain
 from hi.wording import counted
-from hi.workspace.listing import project_files
 
 Work = Callable[[Desk], Awaitable[None]]
 
@@ -44,7 +43,7 @@ class Chat:
         """There once the chat has started."""
         self.queue: deque[str] = deque()
         self.failure: HiError | None = None
-        """The latest, unless a message has succeeded since."""
+        """The latest, unless a turn has succeeded since."""
         self._front = front
         self._observe = observe
         self._is_verbose = is_verbose
@@ -53,8 +52,6 @@ class Chat:
         self._trail = Trail(self.launcher.env, self.launcher.keys.hide)
         self._running: trio.CancelScope | None = None
         self._steering: list[str] = []
-        self._files: list[str] = []
-        self._listing = trio.CancelScope()
         self._woken = trio.Event()
         self._idle = trio.Event()
 
@@ -116,7 +113,7 @@ class Chat:
         self.send("/exit")
 
     def complete(self, before: str) -> list[Completion]:
-        return complete(before, self.desk, self._files) if self.desk else []
+        return complete(before, self.desk) if self.desk else []
 
     async def wait_until_idle(self) -> None:
         await self._idle.wait()
@@ -133,7 +130,7 @@ class Chat:
                 with trio.CancelScope() as self._running:
                     await self._start(desk)
                 if self._running.cancelled_caught:
-                    raise Dismissed
+                    raise UsageError("stopped before the chat had begun")
                 nursery.start_soon(self._trail.watch_for_silence, self._emit)
                 await self._do(desk, require_model)
                 await self._serve(desk)
@@ -161,19 +158,14 @@ class Chat:
             if self.queue:
                 await self._take_up(desk, self.queue.popleft())
                 continue
-            desk.nursery.start_soon(self._list_files, desk)
+            desk.files_may_have_changed.set()
             self._woken = trio.Event()
             self._idle.set()
             await self._woken.wait()
 
     async def _take_up(self, desk: Desk, text: str) -> None:
-        async def work(desk: Desk) -> None:
-            order = understand(text)
-            await order.run(desk)
-            self.failure = None if order.is_message else self.failure
-
         self._emit(Sent(text))
-        await self._do(desk, work)
+        await self._do(desk, lambda desk: understand(text).run(desk))
 
     async def _do(self, desk: Desk, work: Work) -> None:
         self._busy_since = time.monotonic()
@@ -192,13 +184,6 @@ class Chat:
             self.failure = first_in(group)
             self._emit(Told(str(self.failure), "error"))
 
-    async def _list_files(self, desk: Desk) -> None:
-        """For completion, which cannot wait for git."""
-        self._listing.cancel()
-        with trio.CancelScope() as self._listing, suppress(HiError):
-            if desk.kit and self._front.asker:
-                self._files = await project_files(desk.kit.workspace)
-
     def _take_back_steering(self) -> list[str]:
         texts = self.steering
         self._steering.clear()
@@ -212,6 +197,7 @@ class Chat:
         self._woken.set()
 
     def _emit(self, event: ChatEvent) -> None:
+        self.failure = None if isinstance(event, Answered) else self.failure
         self._trail.observe(event)
         self._observe(event)
         self._front.show(event)

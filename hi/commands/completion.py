@@ -23,12 +23,11 @@ class Completion(NamedTuple):
     hint: str = ""
 
 
-def complete(before: str, desk: Desk, files: Sequence[str]) -> list[Completion]:
-    """`files` are the project's, in which any part of a name is found."""
+def complete(before: str, desk: Desk) -> list[Completion]:
     if re.fullmatch(r"/[^\s/]*", before):
         return list(_commands(before.lower(), desk))
     if mention := _MENTION.search(before[-400:]):
-        names = _paths(mention[1].replace("\\ ", " "), desk.launcher.root, files)
+        names = _paths(mention[1].replace("\\ ", " "), desk.launcher.root, desk.files)
         return [Completion(len(mention[0]), _as_mention(name)) for name in names]
     if (typed := re.fullmatch(r"/(\w+) (\S*)", before)) and typed[1].lower() in BY_NAME:
         values = BY_NAME[typed[1].lower()].values(desk)

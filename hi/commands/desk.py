@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -21,8 +21,9 @@ from hi.commands.trail import Trail
 from hi.config.choice import Chooser
 from hi.config.model import Effort, Model
 from hi.config.schema import Config, ToolMode
-from hi.errors import UsageError
+from hi.errors import HiError, UsageError
 from hi.llm.fallback import Chain
+from hi.workspace.listing import project_files
 
 
 class Choice(NamedTuple):
@@ -72,7 +73,10 @@ class Desk:
         self.has_lessons = False
         self.is_leaving = False
         self.kit: Kit | None = None
-        self._kit_is_stale = trio.Event()
+        self.files: list[str] = []
+        """The project's, kept at hand since completion cannot wait for git."""
+        self.files_may_have_changed = trio.Event()
+        self._kit_scope = trio.CancelScope()
         self._kit_is_closed = trio.Event()
         self._session_stack = ExitStack()
 
@@ -140,7 +144,7 @@ class Desk:
         """This ends the MCP servers and the background jobs."""
         if self.kit:
             self.kit = None
-            self._kit_is_stale.set()
+            self._kit_scope.cancel()
             await self._kit_is_closed.wait()
 
     async def agent(self, *, checks: bool = True) -> Agent:
@@ -156,9 +160,17 @@ class Desk:
 
     async def _hold_kit(self, task_status: trio.TaskStatus[None]) -> None:
         """In a task of its own, since the kit outlives the command that opens it."""
-        stale, closed = trio.Event(), trio.Event()
+        closed = trio.Event()
         async with self.launcher.open_kit() as kit:
-            self.kit, self._kit_is_stale, self._kit_is_closed = kit, stale, closed
-            task_status.started()
-            await stale.wait()
+            self.kit, self._kit_is_closed = kit, closed
+            with trio.CancelScope() as self._kit_scope:
+                task_status.started()
+                await (self._follow_files(kit) if self.front.asker else trio.sleep_forever())
         closed.set()
+
+    async def _follow_files(self, kit: Kit) -> None:
+        while True:
+            await self.files_may_have_changed.wait()
+            self.files_may_have_changed = trio.Event()
+            with suppress(HiError):
+                self.files = await project_files(kit.workspace)

@@ -53,7 +53,7 @@ def test_a_failed_check_is_fed_back_until_it_passes(hi, server, project):
         "  check python3 -m pytest -q --tb=short  passed",
         "changed calc.py; hi --undo takes that back",
     ]
-    assert done.stderr.endswith("[400 in (160 cached) · 40 out · 440 total · 0.1k ctx]\n")
+    assert done.stderr.endswith("[400 in (160 cached) · 40 out · 440 total · 110 ctx]\n")
     assert hi.report == {
         "version": 1,
         "hi_version": __version__,

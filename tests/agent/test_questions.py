@@ -32,7 +32,7 @@ def test_set_up_offers_what_it_finds_and_saves_no_key(new_hi, server):
         user.answer("Choice", "2")
         user.answer("Model", "QWEN")
         user.answer("Model", "")
-        user.wait_for("Now try")
+        user.answer("provider: ollama/qwen3:14b", "/exit")
     assert "1  Anthropic, with the key in ANTHROPIC_API_KEY" in user.shown
     assert "has 2 models" in user.shown and "3.4 GB" in user.shown
     saved = user_config_file(new_hi.env).read_text()
@@ -55,7 +55,7 @@ def test_set_up_takes_a_key_unseen_keeps_it_private_and_goes_on_with_the_task(ne
 
 
 def test_ctrl_c_at_the_key_saves_nothing_and_turns_echo_back_on(new_hi):
-    with terminal(new_hi) as user:
+    with terminal(new_hi, "go") as user:
         user.answer("Choice", "2")
         user.answer("Service", "1")
         user.wait_for("API key")

@@ -47,7 +47,8 @@ def record(width: int, height: int) -> str:
 
 def as_svg(screen: str, width: int, height: int, theme: str) -> str:
     background, *colours = THEMES[theme].split()
-    size = f'width="{width * CELL_WIDTH + 2 * MARGIN:.0f}" height="{height * CELL_HEIGHT + 2 * MARGIN}"'
+    wide, high = width * CELL_WIDTH + 2 * MARGIN, height * CELL_HEIGHT + 2 * MARGIN
+    size = f'width="{wide:.0f}" height="{high}"'
     font = 'font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="14"'
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font} xml:space="preserve">',

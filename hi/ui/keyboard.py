@@ -43,9 +43,9 @@ class Keyboard(Vt100Input):
     def _with_pastes(self, keys: list[KeyPress]) -> list[KeyPress]:
         text = "".join(each.data for each in keys).replace("\r\n", "\n").replace("\r", "\n")
         is_straggler = time.monotonic() - self._pasted_at < _STRAGGLER_SECONDS
-        has_lines = "\n" in text[:-1].replace("\x1b\n", "")
-        is_text = not any(each.data[1:] for each in keys) and text[:1] != "\x1b"
-        if text and is_text and (has_lines or (is_straggler and text.endswith("\n"))):
+        has_lines = "\n" in text.replace("\x1b\n", "")[:-1]
+        is_marked = any(each.key == Keys.BracketedPaste for each in keys)
+        if not is_marked and (has_lines or (is_straggler and text.endswith("\n"))):
             self._pasted_at = time.monotonic()
             return [KeyPress(Keys.BracketedPaste, text)]
 

@@ -101,8 +101,13 @@ class Terminal:
             while (
                 words not in self.shown[start:] and select.select([self.descriptor], [], [], 30)[0]
             ):
-                self.shown += os.read(self.descriptor, 4096).decode()
+                self.shown += os.read(self.descriptor, 4096).decode(errors="replace")
         assert words in self.shown[start:]
+
+    def read_to_end(self):
+        with suppress(OSError):
+            while data := os.read(self.descriptor, 4096):
+                self.shown += data.decode(errors="replace")
 
     def press(self, prompt, keys):
         self.wait_for(prompt)

@@ -36,9 +36,7 @@ def is_painted(code, text, screen):
 def assert_restored(shell):
     assert [shell.fact(name) for name in MODES] == ["0", "0", "0", "1", "1"]
     # A shell sets modes of its own, so the terminal is asked while another program has it.
-    shell.type(
-        "bind 'set enable-bracketed-paste off'; stty -a | grep -ow -e '-\\?echo' -e '-\\?icanon' | xargs\n"
-    )
+    shell.type("stty -a | grep -ow -e '-\\?echo' -e '-\\?icanon' | xargs\n")
     shell.sees("\nicanon echo\n")
 
 
@@ -52,7 +50,7 @@ def test_a_turn_from_a_failing_to_a_passing_check(start, server, repository):
     user.resize(100, 50)
     user.send("fix the tests")
     screen = user.sees("changed calc.py", "It is mended:", "plan 1/2", "○ Mend it", "550 tokens")
-    order = r"read test_calc.py  5 lines.*✗ check .* failed.*-1 == 5.*edit calc.py  \+1 -1.*✓ check .* passed"
+    order = r"5 lines.*✗ check .* failed.*-1 == 5.*edit calc.py  \+1 -1.*✓ check .* passed"
     assert re.search(order, screen, re.DOTALL) and (repository / "calc.py").read_text() == FIXED
     painted = user.painted
     assert is_painted("31", "-    return a - b", painted) and is_painted("32", "+    ", painted)

@@ -20,11 +20,11 @@ from hi.ui.full import bars
 from hi.ui.full.dialogs import Decision, Form, Picker
 from hi.ui.full.front import FullFront
 from hi.ui.full.input_box import InputBox
-from hi.ui.full.peek import rule
+from hi.ui.full.peek import MORE_BELOW, rule
 from hi.ui.full.transcript import Transcript
 from hi.ui.history import History
 from hi.ui.keyboard import ESC
-from hi.ui.rows import BOLD, DIM, WARNING, Row, spread
+from hi.ui.rows import DIM, WARNING, Row, spread
 
 # A letter this soon after the last is part of a message, and no answer to a question.
 _TYPING_SECONDS = 0.7
@@ -73,13 +73,20 @@ class ChatPage:
         return self._front.feed.transcript
 
     def rows(self, width: int, height: int) -> Sequence[Row]:
-        feed, panel = self._front.feed, self._panel
-        foot = [(), *panel.rows(width, height - 3)] if panel else self._foot(width, height)
-        room = height - 1 - len(foot)
+        transcript = self._front.feed.transcript
+        pinned: list[Row] = []
+        if panel := self._panel:
+            edge, *foot = panel.rows(width, height - 3)
+        else:
+            foot = self._foot(width, height)
+            pinned = self._pinned(width, height, len(foot))
+        room = height - len(pinned) - len(foot) - 3
         if room < 0:
-            return foot[1 : height + 1]
-        body = feed.transcript.rows(width, room)
-        return [bars.title(self._chat.desk, width), *body, *[()] * (room - len(body)), *foot]
+            return [*pinned, *foot][-height:] if pinned else foot
+        body = transcript.rows(width, room)
+        edge = edge if panel else self._status(width)
+        title = bars.title(self._chat.desk, width)
+        return [title, *body, *[()] * (room + 1 - len(body)), *pinned, edge, *foot]
 
     def on_mouse(self, event: MouseEvent) -> None:
         match event.event_type:
@@ -90,21 +97,24 @@ class ChatPage:
             case MouseEventType.MOUSE_DOWN if event.button is MouseButton.LEFT:
                 self._front.feed.transcript.toggle_at(event.position.y - 1)
 
-    def _foot(self, width: int, height: int) -> list[Row]:
-        chat, feed = self._chat, self._front.feed
-        hint = "Enter queues a message, Ctrl-S steers the turn" if self.is_animated else ""
-        box = self._box.rows(width, max(height // 3, 1), hint)
-        box += bars.queue(chat.steering, list(chat.queue), width, max(height // 6, 1))
-        under = self._box.menu_rows(width, max(height // 3, 1)) or [
-            spread(self._advice(), bars.modes(chat.desk), width)
-        ]
+    def _pinned(self, width: int, height: int, taken: int) -> list[Row]:
         if self._decision:
-            above = self._decision.rows(width, max(height - len(box) - 8, 3))
-        else:
-            above = bars.plan(feed.plan, width, min(height // 4, 8 if chat.is_busy else 2))
-        doing = bars.spinner(feed.activity, chat.busy_seconds) if self.is_animated else ()
-        below = [] if feed.transcript.is_at_end else [(BOLD, "more below: PgDn")]
-        return [(), *above, rule(width, doing, below), *box, rule(width), *under]
+            return self._decision.rows(width, max(height - taken - 6, 3))
+        most = 8 if self._chat.is_busy else 2
+        return bars.plan(self._front.feed.plan, width, min(height // 4, most))
+
+    def _status(self, width: int) -> Row:
+        feed = self._front.feed
+        doing = bars.spinner(feed.activity, self._chat.busy_seconds) if self.is_animated else ()
+        return rule(width, doing, [] if feed.transcript.is_at_end else MORE_BELOW)
+
+    def _foot(self, width: int, height: int) -> list[Row]:
+        chat, third = self._chat, max(height // 3, 1)
+        hint = "Enter queues a message, Ctrl-S steers the turn" if self.is_animated else ""
+        queue = bars.queue(chat.steering, list(chat.queue), width, max(third // 2, 1))
+        footer = spread(self._advice(), bars.modes(chat.desk), width)
+        under = self._box.menu_rows(width, third) or [footer]
+        return [*self._box.rows(width, third, hint), *queue, rule(width), *under]
 
     def _advice(self) -> Row:
         if self._may_leave:

@@ -1,7 +1,9 @@
 """A titled panel that shows part of a transcript, and scrolls."""
 
 from hi.ui.full.transcript import Transcript
-from hi.ui.rows import DIM, Row, fit, width_of
+from hi.ui.rows import BOLD, DIM, Row, fit, width_of
+
+MORE_BELOW: Row = [(BOLD, "more below: PgDn")]
 
 
 class Peek:
@@ -12,7 +14,7 @@ class Peek:
     def rows(self, width: int, height: int) -> list[Row]:
         """At most `height`, or the title alone."""
         body = self.transcript.rows(width, max(height - 1, 0))
-        more = [] if self.transcript.is_at_end else [("bold", "more below: PgDn")]
+        more = [] if self.transcript.is_at_end else MORE_BELOW
         return [rule(width, self.title, more), *body]
 
 

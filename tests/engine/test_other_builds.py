@@ -2,11 +2,14 @@
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.engine.blocks import FORMATS
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -38,3 +41,12 @@ def test_kernels_stay_within_their_memory_and_the_language(tmp_path):
     flags = "-fsanitize=address,undefined -fno-sanitize-recover=all -O1"
     build(tmp_path, "-DCMAKE_BUILD_TYPE=Debug", f"-DCMAKE_C_FLAGS={flags}")
     run_kernel_tests(tmp_path, LD_PRELOAD=runtime, ASAN_OPTIONS="detect_leaks=0")
+
+
+def test_the_decoders_compile_as_cuda(tmp_path):
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    source, out = ROOT / "tests/engine/native/decoders.cu", tmp_path / "decoders.ptx"
+    options = "--ptx", "-Werror", "all-warnings", "-I", ROOT / "csrc"
+    subprocess.run(["nvcc", *options, source, "-o", out], check=True)
+    assert all(f".entry decode_{name}(" in out.read_text() for name in FORMATS)

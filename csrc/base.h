@@ -43,6 +43,13 @@ static inline bool bytes_equal(hi_bytes bytes, const char *text) {
     return bytes.size == strlen(text) && memcmp(bytes.data, text, bytes.size) == 0;
 }
 
+/* How many of their first `n` tokens two lists have in common, from the start. */
+static inline int common_length(const int32_t *a, const int32_t *b, int n) {
+    int length = 0;
+    while (length < n && a[length] == b[length]) length++;
+    return length;
+}
+
 /* SplitMix64's output function: every input bit reaches every output bit. */
 static inline uint64_t mix_bits(uint64_t x) {
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;

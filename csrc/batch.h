@@ -37,11 +37,18 @@ typedef struct {
     int n_top;
 } batch_draw;
 
+/* A page that starts as a copy of another. Copies are made in order, before the batch's rows. */
+typedef struct {
+    int32_t from, to;
+} batch_copy;
+
 typedef struct {
     batch_row *rows;
     batch_run *runs;
     batch_draw *draws;
     int n_rows, n_runs, n_draws;
+    batch_copy *copies; /* at most one for each run */
+    int n_copies;
 } batch;
 
 /* The most that any batch holds, and the size of the KV cache. */

@@ -4,12 +4,8 @@
 #include "base.h"
 #include "forward.h"
 #include "machine.h"
+#include "plan.h"
 #include "scheduler.h"
-
-/* A step of 256 tokens is as fast per token as a longer one, and a cancel waits half as long as it
- * would for 512. Spare draws let a step check drafts or report a prompt's logits. */
-enum { BATCH_TOKENS = 256, SEQUENCES = 16, SPARE_DRAWS = 48 };
-enum { MAX_THREADS = 1024, MAX_BATCH_TOKENS = 1 << 14, MAX_KV_TOKENS = 1 << 26 };
 
 struct hi_engine {
     const hi_model *model;
@@ -19,35 +15,12 @@ struct hi_engine {
     scheduler scheduler;
 };
 
-static hi_status check_option(const char *name, int value, int limit, hi_error *error) {
-    if (value >= 0 && value <= limit) return HI_OK;
-    return FAIL(error, HI_ERROR_ARGUMENT, "%s is %d; it must lie between 1 and %d", name, value,
-                limit);
-}
-
-/* The cache takes memory only as it fills, but a long-lived engine does fill it. */
-static int affordable_tokens(const model_config *c) {
-    size_t per_token = (size_t)c->n_layers * (size_t)(c->n_kv_heads * c->head_dim) * 2 * 2;
-    size_t tokens = usable_memory() / 4 / per_token;
-    return tokens < MAX_KV_TOKENS ? max_int((int)tokens, PAGE_TOKENS) : MAX_KV_TOKENS;
-}
-
 static hi_status start(hi_engine *e, hi_engine_options o, hi_error *error) {
     const model_config *c = &e->model->config;
-    TRY(check_option("the number of threads", o.threads, MAX_THREADS, error));
-    TRY(check_option("the context", o.context, c->context, error));
-    TRY(check_option("the size of the KV cache", o.kv_tokens, MAX_KV_TOKENS, error));
-    TRY(check_option("the number of tokens per step", o.batch_tokens, MAX_BATCH_TOKENS, error));
-    TRY(check_option("the number of requests per step", o.max_sequences, MAX_BATCH_TOKENS, error));
-    if (!o.kv_tokens)
-        o.kv_tokens = o.context ? o.context : min_int(c->context, affordable_tokens(c));
-    e->context = min_int(o.context ? o.context : c->context, o.kv_tokens);
-
-    batch_limits limits = {.rows = o.batch_tokens ? o.batch_tokens : BATCH_TOKENS,
-                           .runs = o.max_sequences ? o.max_sequences : SEQUENCES,
-                           .pages = ceil_div(o.kv_tokens, PAGE_TOKENS),
-                           .page_tokens = PAGE_TOKENS};
-    limits.draws = min_int(limits.runs + SPARE_DRAWS, limits.rows);
+    hi_plan plan;
+    batch_limits limits;
+    TRY(make_plan(e->model, o, &plan, &limits, error));
+    e->context = plan.context;
     TRY(backend_create(o.backend, c, limits, o.threads ? o.threads : usable_cores(), &e->backend,
                        error));
     TRY(network_load(&e->network, e->model, e->backend, limits, error));
@@ -77,7 +50,7 @@ void hi_engine_free(hi_engine *e) {
 
 hi_status hi_engine_submit(hi_engine *e, const hi_request *request, hi_id *id, hi_error *error) {
     sequence *s;
-    TRY(sequence_create(request, e->model, e->context, &s, error));
+    TRY(sequence_create(request, e->model, e->context, e->scheduler.limits.page_tokens, &s, error));
     *id = scheduler_add(&e->scheduler, s);
     return HI_OK;
 }
@@ -113,7 +86,7 @@ hi_stats hi_engine_stats(const hi_engine *e) {
     hi_stats stats = {.backend = e->backend->name,
                       .threads = e->backend->threads,
                       .context = e->context,
-                      .page_tokens = PAGE_TOKENS,
+                      .page_tokens = sc->limits.page_tokens,
                       .pages = sc->limits.pages,
                       .pages_used = sc->limits.pages - pages_available(sc->pool),
                       .computed_tokens = sc->computed_tokens,

@@ -54,3 +54,7 @@ uint16_t float_to_half(float value) {
     if (size < 0x38800000) return (uint16_t)(sign | (uint32_t)lrintf(fabsf(value) * 0x1p24f));
     return (uint16_t)(sign | (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13);
 }
+
+const char *hi_format_name(hi_format format) {
+    return format_name(format);
+}

@@ -111,6 +111,7 @@ static hi_status read_tensor(reader *r, hi_tensor *tensor) {
     TRY(take_uint(r, 4, "a tensor's header", &n_dims));
     if (n_dims > COUNT(tensor->shape))
         return DAMAGED(r, "tensor %.*s has %" PRIu64 " dimensions", SHOW(tensor->name), n_dims);
+    tensor->n_dims = (int32_t)n_dims;
     tensor->count = 1;
     for (size_t i = 0; i < COUNT(tensor->shape); i++) {
         uint64_t length = 1;

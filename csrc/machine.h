@@ -2,10 +2,7 @@
 #ifndef HI_MACHINE_H
 #define HI_MACHINE_H
 
-#include <stddef.h>
-
 /* Physical cores: a second thread on a core adds no vector units, only barrier waits. */
 int usable_cores(void);
-size_t usable_memory(void);
 
 #endif

@@ -6,17 +6,17 @@
 
 typedef struct {
     int holders;
-    int32_t before, after; /* in the ring of idle pages */
-    prefix_id prefix;      /* EMPTY_PREFIX while unpublished; the next three are then unused */
-    prefix_id parent;
-    int32_t tokens[PAGE_TOKENS];
+    int32_t before, after;    /* in the ring of idle pages */
+    int n_tokens;             /* that are published; at 0, the fields below are unused */
+    prefix_id parent, prefix; /* without and with this page */
     int32_t same_bucket;
 } page;
 
 struct page_pool {
-    int count, available;
+    int count, page_tokens, available;
     prefix_id last_prefix;
     int32_t *buckets; /* [count] */
+    int32_t *tokens;  /* [count][page_tokens] */
     page pages[];     /* [count + 1]: the last is the head of the idle ring */
 };
 
@@ -36,25 +36,35 @@ static void hold(page_pool *pool, int32_t id) {
     pool->available--;
 }
 
-/* The link that points to the matching page, or the NO_PAGE link where it would go. */
-static int32_t *find(page_pool *pool, prefix_id parent, const int32_t *tokens) {
-    uint64_t hash = mix_bits(parent);
-    for (int i = 0; i < PAGE_TOKENS; i++) hash = mix_bits(hash + (uint32_t)tokens[i]);
-    int32_t *link = &pool->buckets[hash % (uint64_t)pool->count];
-    while (*link != NO_PAGE) {
-        page *p = &pool->pages[*link];
-        if (p->parent == parent && !memcmp(p->tokens, tokens, sizeof p->tokens)) break;
-        link = &p->same_bucket;
-    }
-    return link;
+static int32_t *tokens_of(const page_pool *pool, int32_t id) {
+    return pool->tokens + (ptrdiff_t)id * pool->page_tokens;
 }
 
-page_pool *pages_create(int count) {
+/* Only the first token counts, so that all pages which could match in part lie in one bucket. */
+static int32_t *bucket(const page_pool *pool, prefix_id parent, const int32_t *tokens) {
+    uint64_t hash = mix_bits(mix_bits(parent) + (uint32_t)tokens[0]);
+    return &pool->buckets[hash % (uint64_t)pool->count];
+}
+
+static void unpublish(page_pool *pool, int32_t id) {
+    page *p = &pool->pages[id];
+    if (!p->n_tokens) return;
+    int32_t *link = bucket(pool, p->parent, tokens_of(pool, id));
+    while (*link != id) link = &pool->pages[*link].same_bucket;
+    *link = p->same_bucket;
+    p->n_tokens = 0;
+}
+
+page_pool *pages_create(int count, int page_tokens) {
     page_pool *pool = calloc(1, sizeof *pool + ((size_t)count + 1) * sizeof(page));
-    if (!pool || !(pool->buckets = calloc((size_t)count, sizeof *pool->buckets))) {
-        free(pool);
+    if (!pool) return NULL;
+    pool->buckets = calloc((size_t)count, sizeof *pool->buckets);
+    pool->tokens = calloc((size_t)count * (size_t)page_tokens, sizeof *pool->tokens);
+    if (!pool->buckets || !pool->tokens) {
+        pages_free(pool);
         return NULL;
     }
+    pool->page_tokens = page_tokens;
     pool->count = pool->pages[count].before = pool->pages[count].after = count;
     for (int32_t id = count - 1; id >= 0; id--) {
         pool->buckets[id] = NO_PAGE;
@@ -64,7 +74,9 @@ page_pool *pages_create(int count) {
 }
 
 void pages_free(page_pool *pool) {
-    if (pool) free(pool->buckets);
+    if (!pool) return;
+    free(pool->buckets);
+    free(pool->tokens);
     free(pool);
 }
 
@@ -74,9 +86,7 @@ int pages_available(const page_pool *pool) {
 
 int32_t pages_take(page_pool *pool) {
     int32_t id = pool->pages[pool->count].after;
-    page *p = &pool->pages[id];
-    if (p->prefix != EMPTY_PREFIX) *find(pool, p->parent, p->tokens) = p->same_bucket;
-    p->prefix = EMPTY_PREFIX;
+    unpublish(pool, id);
     hold(pool, id);
     return id;
 }
@@ -84,25 +94,39 @@ int32_t pages_take(page_pool *pool) {
 void pages_release(page_pool *pool, int32_t id) {
     page *p = &pool->pages[id];
     int32_t head = pool->count, tail = pool->pages[head].before;
-    if (--p->holders == 0) make_idle(pool, id, p->prefix == EMPTY_PREFIX ? head : tail);
+    if (--p->holders == 0) make_idle(pool, id, p->n_tokens ? tail : head);
 }
 
-int32_t pages_reuse(page_pool *pool, prefix_id *prefix, const int32_t *tokens) {
-    int32_t id = *find(pool, *prefix, tokens);
-    if (id == NO_PAGE) return NO_PAGE;
-    hold(pool, id);
-    *prefix = pool->pages[id].prefix;
-    return id;
-}
-
-void pages_publish(page_pool *pool, int32_t id, prefix_id *prefix, const int32_t *tokens) {
-    int32_t *link = find(pool, *prefix, tokens);
-    if (*link == NO_PAGE) {
-        page *p = &pool->pages[ *link = id];
-        p->same_bucket = NO_PAGE;
-        p->parent = *prefix;
-        p->prefix = ++pool->last_prefix;
-        memcpy(p->tokens, tokens, sizeof p->tokens);
+page_match pages_find(const page_pool *pool, prefix_id prefix, const int32_t *tokens, int n) {
+    page_match best = {NO_PAGE, 0};
+    if (n == 0) return best;
+    for (int32_t id = *bucket(pool, prefix, tokens); id != NO_PAGE;) {
+        const page *p = &pool->pages[id];
+        int most = p->parent == prefix ? min_int(n, p->n_tokens) : 0;
+        int length = common_length(tokens_of(pool, id), tokens, most);
+        if (length > best.n_tokens) best = (page_match){id, length};
+        id = p->same_bucket;
     }
-    *prefix = pool->pages[*link].prefix;
+    return best;
+}
+
+prefix_id pages_share(page_pool *pool, int32_t id) {
+    hold(pool, id);
+    return pool->pages[id].prefix;
+}
+
+prefix_id pages_publish(page_pool *pool, int32_t id, prefix_id prefix, const int32_t *tokens,
+                        int n) {
+    unpublish(pool, id);
+    page_match twin = pages_find(pool, prefix, tokens, n);
+    if (twin.n_tokens == n) return pool->pages[twin.page].prefix;
+
+    page *p = &pool->pages[id];
+    int32_t *first = bucket(pool, prefix, tokens);
+    p->same_bucket = *first;
+    *first = id;
+    p->parent = prefix;
+    p->n_tokens = n;
+    memcpy(tokens_of(pool, id), tokens, (size_t)n * sizeof *tokens);
+    return p->prefix = ++pool->last_prefix;
 }

@@ -1,20 +1,21 @@
 /* The KV cache's bookkeeping: who holds each page, and which prefix it caches. No tensors.
  *
- * A full page can be published under its prefix: the prefix before it plus its own tokens. It stays
- * findable after its last holder leaves, until the pool needs it for something else. */
+ * A page is published under the prefix before it and its own tokens. It stays findable after its
+ * last holder leaves, until the pool needs it for something else. A full page never changes, so
+ * many can hold it. Whoever needs only its start, and will write behind that, takes a copy. */
 #ifndef HI_PAGES_H
 #define HI_PAGES_H
 
-#include "batch.h"
+#include <stdint.h>
 
-/* Names one exact run of tokens from a sequence's start. Names are counted out and never reused,
- * not hashed, so two different prefixes cannot be taken for each other. */
+/* Names one exact run of whole pages from a sequence's start. Names are counted out and never
+ * reused, not hashed, so two different prefixes cannot be taken for each other. */
 typedef uint64_t prefix_id;
 enum { EMPTY_PREFIX = 0, NO_PAGE = -1 };
 
 typedef struct page_pool page_pool;
 
-page_pool *pages_create(int count); /* NULL when out of memory */
+page_pool *pages_create(int count, int page_tokens); /* NULL when out of memory */
 void pages_free(page_pool *pool);
 
 int pages_available(const page_pool *pool);
@@ -24,11 +25,20 @@ int pages_available(const page_pool *pool);
 int32_t pages_take(page_pool *pool);
 void pages_release(page_pool *pool, int32_t page);
 
-/* Takes a share of the page that continues `*prefix` with these PAGE_TOKENS tokens and advances
- * `*prefix`, or returns NO_PAGE. */
-int32_t pages_reuse(page_pool *pool, prefix_id *prefix, const int32_t *tokens);
+typedef struct {
+    int32_t page; /* NO_PAGE if n_tokens is 0 */
+    int n_tokens;
+} page_match;
 
-/* Offers a full page to others, unless one like it is already on offer. Advances `*prefix`. */
-void pages_publish(page_pool *pool, int32_t page, prefix_id *prefix, const int32_t *tokens);
+/* The page that continues `prefix` with the longest start of tokens[0..n). */
+page_match pages_find(const page_pool *pool, prefix_id prefix, const int32_t *tokens, int n);
+
+/* Takes a share of a page that matched in full. Returns the prefix that ends with it. */
+prefix_id pages_share(page_pool *pool, int32_t page);
+
+/* Offers the first `n` tokens of a page, unless another offers them already. It may be offered
+ * again when it has more. Once it is full, this returns the prefix that ends with it. */
+prefix_id pages_publish(page_pool *pool, int32_t page, prefix_id prefix, const int32_t *tokens,
+                        int n);
 
 #endif

@@ -4,15 +4,21 @@
 
 #include "base.h"
 
+/* One more step costs about as much as this many more tokens in a step. */
+enum { WORTH_A_STEP = 8 };
+
 hi_status scheduler_init(scheduler *sc, const hi_model *model, batch_limits limits,
                          hi_error *error) {
-    *sc = (scheduler){.model = model, .limits = limits, .pool = pages_create(limits.pages)};
+    *sc = (scheduler){.model = model, .limits = limits};
+    sc->pool = pages_create(limits.pages, limits.page_tokens);
     batch *b = &sc->batch;
     b->rows = calloc((size_t)limits.rows, sizeof *b->rows);
     b->runs = calloc((size_t)limits.runs, sizeof *b->runs);
     b->draws = calloc((size_t)limits.draws, sizeof *b->draws);
+    b->copies = calloc((size_t)limits.runs, sizeof *b->copies);
     sc->outputs = calloc((size_t)limits.draws, sizeof *sc->outputs);
-    return sc->pool && b->rows && b->runs && b->draws && sc->outputs ? HI_OK : OUT_OF_MEMORY(error);
+    bool complete = sc->pool && b->rows && b->runs && b->draws && b->copies && sc->outputs;
+    return complete ? HI_OK : OUT_OF_MEMORY(error);
 }
 
 void scheduler_free(scheduler *sc) {
@@ -21,6 +27,7 @@ void scheduler_free(scheduler *sc) {
     free(sc->batch.rows);
     free(sc->batch.runs);
     free(sc->batch.draws);
+    free(sc->batch.copies);
     free(sc->outputs);
 }
 
@@ -29,33 +36,56 @@ void scheduler_free(scheduler *sc) {
 /* Last page first, so that the pool gives up a cached prefix from its end. */
 static void release_pages(scheduler *sc, sequence *s) {
     while (s->n_pages) pages_release(sc->pool, s->pages[--s->n_pages]);
-    s->n_computed = s->n_published = 0;
+    s->n_computed = s->n_prefix = 0;
     s->prefix = EMPTY_PREFIX;
 }
 
 /* Gives `s` pages for `length` tokens: all of them or none. */
 static bool reserve(scheduler *sc, sequence *s, int length) {
-    int needed = ceil_div(length, PAGE_TOKENS);
+    int needed = ceil_div(length, s->page_tokens);
     if (needed - s->n_pages > pages_available(sc->pool)) return false;
     while (s->n_pages < needed) s->pages[s->n_pages++] = pages_take(sc->pool);
     return true;
 }
 
+/* The last token is always computed, for its logits. */
+static int reusable_length(const sequence *s) {
+    return s->request.prompt_logits ? 0 : min_int(s->n_tokens - 1, s->n_shareable);
+}
+
+/* Whether this step computes, for an older sequence, a start that `s` could then reuse. */
+static bool gains_by_waiting(const scheduler *sc, const sequence *s) {
+    for (const sequence *older = sc->oldest; older != s; older = older->next) {
+        int enough = older->n_computed + WORTH_A_STEP;
+        if (enough <= min_int(reusable_length(s), min_int(older->n_tokens, older->n_shareable)) &&
+            common_length(older->tokens, s->tokens, enough) == enough)
+            return true;
+    }
+    return false;
+}
+
+/* Takes a share of each cached page that `s` matches in full. Returns the match after those. */
+static page_match share_pages(scheduler *sc, sequence *s) {
+    for (int reusable = reusable_length(s);; s->n_prefix += s->page_tokens) {
+        page_match match =
+            pages_find(sc->pool, s->prefix, s->tokens + s->n_prefix, reusable - s->n_prefix);
+        if (match.n_tokens < s->page_tokens) return match;
+        s->prefix = pages_share(sc->pool, s->pages[s->n_pages++] = match.page);
+    }
+}
+
 /* Starts a waiting sequence, if all its tokens fit. */
 static bool admit(scheduler *sc, sequence *s) {
-    /* The last token is always computed, for its logits. */
-    int reusable = s->request.prompt_logits ? 0 : min_int(s->n_tokens - 1, s->n_shareable);
-    while (s->n_computed + PAGE_TOKENS <= reusable) {
-        int32_t page = pages_reuse(sc->pool, &s->prefix, s->tokens + s->n_computed);
-        if (page == NO_PAGE) break;
-        s->pages[s->n_pages++] = page;
-        s->n_published++;
-        s->n_computed += PAGE_TOKENS;
-    }
+    if (gains_by_waiting(sc, s)) return false;
+    page_match part = share_pages(sc, s);
     if (!reserve(sc, s, s->n_tokens)) {
         release_pages(sc, s);
         return false;
     }
+    /* The source needs no holder: whoever takes it now writes to it only after this copy. */
+    batch_copy copy = {part.page, s->pages[s->n_prefix / s->page_tokens]};
+    if (part.n_tokens && copy.from != copy.to) sc->batch.copies[sc->batch.n_copies++] = copy;
+    s->n_computed = s->n_prefix + part.n_tokens;
     if (s->n_reused < 0) sc->reused_tokens += s->n_reused = s->n_computed;
     return true;
 }
@@ -73,9 +103,14 @@ static bool extend(scheduler *sc, sequence *s) {
 }
 
 static void publish_pages(scheduler *sc, sequence *s) {
-    for (; s->n_published < min_int(s->n_computed, s->n_shareable) / PAGE_TOKENS; s->n_published++)
-        pages_publish(sc->pool, s->pages[s->n_published], &s->prefix,
-                      s->tokens + s->n_published * PAGE_TOKENS);
+    for (int end = min_int(s->n_computed, s->n_shareable); s->n_prefix < end;) {
+        int n = min_int(s->page_tokens, end - s->n_prefix);
+        prefix_id longer = pages_publish(sc->pool, s->pages[s->n_prefix / s->page_tokens],
+                                         s->prefix, s->tokens + s->n_prefix, n);
+        if (n < s->page_tokens) break;
+        s->prefix = longer;
+        s->n_prefix += n;
+    }
 }
 
 /* ---- Arrivals and departures ---- */
@@ -145,7 +180,7 @@ static bool batch_is_full(const scheduler *sc) {
 }
 
 void scheduler_plan(scheduler *sc, const hi_guide *guides, size_t n_guides) {
-    sc->batch.n_rows = sc->batch.n_runs = sc->batch.n_draws = 0;
+    sc->batch.n_rows = sc->batch.n_runs = sc->batch.n_draws = sc->batch.n_copies = 0;
     for (sequence *s = sc->oldest; s && !batch_is_full(sc); s = s->next) {
         if (!(s->n_pages ? extend(sc, s) : admit(sc, s))) break;
         const hi_guide *guide = NULL;

@@ -2,7 +2,8 @@
  *
  * Sequences are served strictly in order of arrival. Since prompts are also read in that order,
  * the ones that are decoding always come first, and prefill gets what is left of the batch. When
- * pages run out, the youngest gives its own back and is computed again later. */
+ * pages run out, the youngest gives its own back and is computed again later. One that
+ * starts like an older one waits until that start is computed, and then reuses it. */
 #ifndef HI_SCHEDULER_H
 #define HI_SCHEDULER_H
 

@@ -76,8 +76,8 @@ static void take_prompt(sequence *s, const hi_request *r) {
     }
 }
 
-hi_status sequence_create(const hi_request *r, const hi_model *model, int context, sequence **out,
-                          hi_error *error) {
+hi_status sequence_create(const hi_request *r, const hi_model *model, int context, int page_tokens,
+                          sequence **out, hi_error *error) {
     TRY(check(r, model->config.n_vocab, context, error));
     sequence *s = calloc(1, sizeof *s);
     if (!s) return OUT_OF_MEMORY(error);
@@ -86,7 +86,8 @@ hi_status sequence_create(const hi_request *r, const hi_model *model, int contex
     s->max_length = s->n_prompt + (r->max_tokens ? min_int(r->max_tokens, room) : room);
     s->n_reused = -1;
     s->tokens = calloc((size_t)s->max_length, sizeof *s->tokens);
-    s->pages = calloc((size_t)s->max_length / PAGE_TOKENS + 1, sizeof *s->pages);
+    s->page_tokens = page_tokens;
+    s->pages = calloc((size_t)(s->max_length / page_tokens) + 1, sizeof *s->pages);
 
     bool failed = !s->tokens || !s->pages;
     size_t row_size = (size_t)model->config.n_embd * sizeof(float);
@@ -117,8 +118,9 @@ void sequence_free(sequence *s) {
 }
 
 batch_row sequence_row(const sequence *s, int index, int n_embd) {
+    int page = s->pages[index / s->page_tokens];
     batch_row row = {.token = s->tokens[index],
-                     .slot = s->pages[index / PAGE_TOKENS] * PAGE_TOKENS + index % PAGE_TOKENS};
+                     .slot = page * s->page_tokens + index % s->page_tokens};
     if (row.token < 0) row.embedding = s->request.embeddings + (ptrdiff_t)(-1 - row.token) * n_embd;
     for (int axis = 0; axis < HI_AXES; axis++)
         row.position[axis] = index >= s->n_prompt   ? s->next_position + index - s->n_prompt

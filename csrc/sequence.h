@@ -2,6 +2,7 @@
 #ifndef HI_SEQUENCE_H
 #define HI_SEQUENCE_H
 
+#include "batch.h"
 #include "model.h"
 #include "pages.h"
 
@@ -15,17 +16,18 @@ typedef struct sequence {
     int n_shareable;   /* up to here, the tokens alone decide the keys and values */
     int next_position; /* of the first output token */
 
-    int32_t *pages; /* [max_length / PAGE_TOKENS + 1]; it holds none while it waits */
+    int page_tokens;
+    int32_t *pages; /* [max_length / page_tokens + 1]; it holds none while it waits */
     int n_pages;
-    int n_computed;  /* tokens whose keys and values are in those pages */
-    int n_published; /* pages that `prefix` covers */
+    int n_computed; /* tokens whose keys and values are in those pages */
+    int n_prefix;   /* tokens that `prefix` covers: whole pages */
     prefix_id prefix;
     int n_reused; /* prompt tokens that were cached when it first ran; -1 until then */
 } sequence;
 
 /* Checks and copies a request. */
 hi_status sequence_create(const hi_request *request, const hi_model *model, int context,
-                          sequence **out, hi_error *error);
+                          int page_tokens, sequence **out, hi_error *error);
 void sequence_free(sequence *s);
 
 /* Token `index` as a backend sees it. Its page must be there. */

@@ -1,10 +1,11 @@
 """The C engine. csrc/include/hi.h documents every field; a zero takes the default given there."""
 
-from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Final, Literal, NamedTuple, TypedDict
 
+import numpy as np
+from numpy.typing import NDArray
 from typing_extensions import Buffer
 
 from hi.errors import HiError
@@ -13,6 +14,23 @@ EMBEDDED: Final[int]
 MAX_TOP_LOGPROBS: Final[int]
 
 class EngineError(HiError): ...
+
+class Tensor(NamedTuple):
+    name: str
+    shape: tuple[int, ...]  # as in NumPy, a row's length last
+    format: str  # such as "Q4_K"
+    nbytes: int  # in the file
+
+class Memory(NamedTuple):
+    total: int
+    available: int
+
+class Plan(NamedTuple):
+    context: int
+    kv_tokens: int
+    memory: int
+    weight_bytes: int
+    token_bytes: int
 
 class Guide(NamedTuple):
     id: int
@@ -42,11 +60,16 @@ class _Stats(TypedDict):
     preemptions: int
 
 def backends() -> list[str]: ...
+def machine_memory() -> Memory: ...
 
 class File:
+    """A GGUF file of any architecture, or all the parts of a split one."""
+
     def __init__(self, path: str | PathLike[str]) -> None: ...
     def metadata(self) -> dict[str, Any]: ...
-    def decode(self, name: str) -> array[float]: ...
+    def tensors(self) -> list[Tensor]: ...
+    def decode(self, name: str) -> NDArray[np.float32]:
+        """A new array with the tensor's weights. Raises KeyError if there is no such tensor."""
 
 class Model:
     n_vocab: Final[int]
@@ -55,6 +78,17 @@ class Model:
     n_parameters: Final[int]
     def __init__(self, path: str | PathLike[str]) -> None: ...
     def metadata(self) -> dict[str, Any]: ...
+    def plan(
+        self,
+        *,
+        context: int = 0,
+        kv_tokens: int = 0,
+        page_tokens: int = 0,
+        batch_tokens: int = 0,
+        max_sequences: int = 0,
+        memory: int = 0,
+    ) -> Plan:
+        """The sizes that an Engine would have. Raises EngineError if they do not fit."""
 
 class Engine:
     """Safe to call from any thread. `step` releases the GIL; the other calls wait for it."""
@@ -67,8 +101,10 @@ class Engine:
         threads: int = 0,
         context: int = 0,
         kv_tokens: int = 0,
+        page_tokens: int = 0,
         batch_tokens: int = 0,
         max_sequences: int = 0,
+        memory: int = 0,
     ) -> None: ...
     def submit(
         self,

@@ -22,6 +22,9 @@ FINISHES = {
 }
 NUMBER_CODES = "BbHhIif?--Qqd"  # memoryview formats, by hi_value_type
 
+Tensor = namedtuple("Tensor", "name shape format nbytes")
+Memory = namedtuple("Memory", "total available")
+Plan = namedtuple("Plan", "context kv_tokens memory weight_bytes token_bytes")
 Guide = namedtuple("Guide", "id draft masks", defaults=((), None))
 Output = namedtuple("Output", "id token bytes finish reused_tokens logprob top")
 
@@ -62,12 +65,27 @@ def backends():
     return names
 
 
+def machine_memory():
+    return Memory(**<dict>hi_machine_memory())
+
+
+cdef describe(const hi_tensor *tensor):
+    shape = [tensor.shape[i] for i in reversed(range(tensor.n_dims))]
+    format = hi_format_name(tensor.format).decode()
+    return Tensor(text(tensor.name), tuple(shape), format, tensor.size)
+
+
 cdef class File:
     cdef hi_file *file
+    cdef const hi_tensor *all
+    cdef dict indexes  # into `all`, by name
 
     def __cinit__(self, path):
         cdef hi_error error
+        cdef size_t count
         check(hi_file_open(os.fsencode(path), &self.file, &error), &error, path)
+        self.all = hi_file_tensors(self.file, &count)
+        self.indexes = {text(self.all[i].name): i for i in range(count)}
 
     def __dealloc__(self):
         hi_file_close(self.file)
@@ -75,16 +93,19 @@ cdef class File:
     def metadata(self):
         return read_metadata(self.file)
 
+    def tensors(self):
+        return [describe(&self.all[<size_t>index]) for index in self.indexes.values()]
+
     def decode(self, str name):
-        cdef size_t count
-        cdef const hi_tensor *tensors = hi_file_tensors(self.file, &count)
-        cdef float[::1] out
-        for i in range(count):
-            if text(tensors[i].name) == name:
-                out = values = array("f", [0]) * tensors[i].count
-                hi_tensor_decode(&tensors[i], &out[0])
-                return values
-        raise KeyError(name)
+        import numpy
+
+        cdef const hi_tensor *tensor = &self.all[<size_t>self.indexes[name]]
+        values = numpy.empty(describe(tensor).shape, numpy.float32)
+        cdef float[::1] out = values.reshape(-1)
+        cdef float *start = &out[0]
+        with nogil:
+            hi_tensor_decode(tensor, start)
+        return values
 
 
 cdef class Model:
@@ -103,6 +124,15 @@ cdef class Model:
 
     def metadata(self):
         return read_metadata(hi_model_file(self.model))
+
+    def plan(self, *, context=0, kv_tokens=0, page_tokens=0, batch_tokens=0, max_sequences=0, memory=0):
+        cdef hi_error error
+        cdef hi_plan plan
+        cdef hi_engine_options options = [
+            NULL, 0, context, kv_tokens, page_tokens, batch_tokens, max_sequences, memory
+        ]
+        check(hi_engine_plan(self.model, &options, &plan, &error), &error)
+        return Plan(**<dict>plan)
 
 
 cdef const int32_t *first(const int32_t[::1] items) except? NULL:
@@ -131,12 +161,14 @@ cdef class Engine:
 
     def __cinit__(
         self, Model model not None, *, str backend="auto", threads=0, context=0, kv_tokens=0,
-        batch_tokens=0, max_sequences=0,
+        page_tokens=0, batch_tokens=0, max_sequences=0, memory=0,
     ):
         cdef hi_error error
         cdef hi_status status
         name = os.fsencode(backend)
-        cdef hi_engine_options options = [name, threads, context, kv_tokens, batch_tokens, max_sequences]
+        cdef hi_engine_options options = [
+            name, threads, context, kv_tokens, page_tokens, batch_tokens, max_sequences, memory
+        ]
         self.model, self.lock, self.lent = model, threading.Lock(), {}
         with nogil:
             status = hi_engine_create(model.model, &options, &self.engine, &error)

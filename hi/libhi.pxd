@@ -5,6 +5,7 @@ cdef extern from "hi.h" nogil:
     enum: HI_AXES, HI_MAX_TOP_LOGPROBS, HI_TOKEN_EMBEDDED
     ctypedef enum hi_status: HI_OK
     ctypedef enum hi_value_type: HI_VALUE_STRING
+    ctypedef enum hi_format: pass
     ctypedef enum hi_finish: HI_RUNNING, HI_FINISH_STOP, HI_FINISH_LENGTH, HI_FINISH_FAILED
 
     ctypedef struct hi_file
@@ -27,7 +28,10 @@ cdef extern from "hi.h" nogil:
 
     ctypedef struct hi_tensor:
         hi_bytes name
-        int64_t count
+        hi_format format
+        int64_t shape[4]
+        int32_t n_dims
+        size_t size
 
     ctypedef struct hi_model_info:
         int32_t n_vocab, n_embd, trained_context
@@ -35,7 +39,15 @@ cdef extern from "hi.h" nogil:
 
     ctypedef struct hi_engine_options:
         const char *backend
-        int32_t threads, context, kv_tokens, batch_tokens, max_sequences
+        int32_t threads, context, kv_tokens, page_tokens, batch_tokens, max_sequences
+        uint64_t memory
+
+    ctypedef struct hi_memory:
+        uint64_t total, available
+
+    ctypedef struct hi_plan:
+        int32_t context, kv_tokens
+        uint64_t memory, weight_bytes, token_bytes
 
     ctypedef struct hi_token_value:
         int32_t token
@@ -86,6 +98,7 @@ cdef extern from "hi.h" nogil:
     void hi_file_close(hi_file *)
     const hi_value *hi_file_values(const hi_file *, size_t *)
     const hi_tensor *hi_file_tensors(const hi_file *, size_t *)
+    const char *hi_format_name(hi_format)
     void hi_tensor_decode(const hi_tensor *, float *)
 
     hi_status hi_model_open(const char *, hi_model **, hi_error *)
@@ -94,6 +107,8 @@ cdef extern from "hi.h" nogil:
     const hi_file *hi_model_file(const hi_model *)
 
     const char *hi_backend_name(size_t)
+    hi_memory hi_machine_memory()
+    hi_status hi_engine_plan(const hi_model *, const hi_engine_options *, hi_plan *, hi_error *)
     hi_status hi_engine_create(const hi_model *, const hi_engine_options *, hi_engine **, hi_error *)
     void hi_engine_free(hi_engine *)
     hi_status hi_engine_submit(hi_engine *, const hi_request *, uint64_t *, hi_error *)

@@ -35,6 +35,10 @@ static const weights *load(backend *b, const hi_tensor *tensor, weights_use use)
 static void begin(backend *b, batch *work) {
     cpu *c = (cpu *)b;
     c->batch = work;
+    size_t size = (size_t)c->page_tokens * cache_token_size(c->config);
+    for (int i = 0; i < work->n_copies; i++)
+        memcpy(c->cache + work->copies[i].to * size, c->cache + work->copies[i].from * size,
+               size * sizeof *c->cache);
     prepare_attention(c);
 }
 

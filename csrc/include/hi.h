@@ -102,7 +102,8 @@ typedef struct {
     hi_bytes name;
     hi_format format;
     int64_t shape[4]; /* shape[0] is the length of a row; unused dimensions are 1 */
-    int64_t count;    /* the product of shape */
+    int32_t n_dims;
+    int64_t count; /* the product of shape */
     const void *data;
     size_t size;
 } hi_tensor;
@@ -113,6 +114,8 @@ hi_status hi_file_open(const char *path, hi_file **file, hi_error *error);
 void hi_file_close(hi_file *file);
 const hi_value *hi_file_values(const hi_file *file, size_t *count);   /* sorted by key */
 const hi_tensor *hi_file_tensors(const hi_file *file, size_t *count); /* sorted by name */
+
+const char *hi_format_name(hi_format format); /* such as "Q4_K" */
 
 /* Decodes a tensor of an open file into `out`, which holds tensor->count floats. */
 void hi_tensor_decode(const hi_tensor *tensor, float *out);
@@ -140,15 +143,38 @@ typedef struct hi_engine hi_engine;
 /* The backends that can run on this machine, best first; NULL past the last. */
 const char *hi_backend_name(size_t index);
 
+/* In bytes, within the limits of the process's container. */
+typedef struct {
+    uint64_t total;
+    uint64_t available; /* now, without swapping */
+} hi_memory;
+
+hi_memory hi_machine_memory(void);
+
 /* A field left at zero takes its default. */
 typedef struct {
     const char *backend;   /* a name from hi_backend_name, "cpu" or "auto" (the default) */
     int32_t threads;       /* the physical cores that this process may use */
     int32_t context;       /* tokens per request: the trained context, as far as kv_tokens allows */
-    int32_t kv_tokens;     /* the pool that requests share: one context, or a quarter of memory */
+    int32_t kv_tokens;     /* the pool that requests share: `context` if set, else by `memory` */
+    int32_t page_tokens;   /* a power of two from 16 to 256: 32 */
     int32_t batch_tokens;  /* tokens per step: 256 */
     int32_t max_sequences; /* requests per step: 16 */
+    uint64_t memory;       /* bytes for the weights and the pool: what is available */
 } hi_engine_options;
+
+typedef struct {
+    int32_t context;
+    int32_t kv_tokens;
+    uint64_t memory;
+    uint64_t weight_bytes; /* with the scratch for one step */
+    uint64_t token_bytes;  /* for each of the kv_tokens */
+} hi_plan;
+
+/* The sizes that an engine would have, without loading anything. If they do not fit in memory, this
+ * fills in the plan and fails with HI_ERROR_RESOURCES, as hi_engine_create does before it loads. */
+hi_status hi_engine_plan(const hi_model *model, const hi_engine_options *options, hi_plan *plan,
+                         hi_error *error);
 
 hi_status hi_engine_create(const hi_model *model, const hi_engine_options *options,
                            hi_engine **engine, hi_error *error);
@@ -240,7 +266,8 @@ typedef struct {
 } hi_output;
 
 /* Runs one batch. `*outputs` is the engine's, valid until the next step, and may be empty while
- * prompts are being read. A request is gone after its output with a `finish`. */
+ * prompts are being read. A request is gone after its output with a `finish`. After any failure but
+ * HI_ERROR_ARGUMENT, the engine can only be freed. */
 hi_status hi_engine_step(hi_engine *engine, const hi_guide *guides, size_t n_guides,
                          const hi_output **outputs, size_t *n_outputs, hi_error *error);
 

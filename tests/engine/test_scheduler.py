@@ -28,15 +28,17 @@ def masks_allowing(*rows):
     return np.packbits(bits, axis=1, bitorder="little").view(np.uint32)
 
 
-def test_a_later_turn_computes_only_its_new_pages(model):
-    engine, first = _hi.Engine(model), random_tokens(100)
-    second = first + tokens_of(generate(engine, first, max_tokens=30)) + random_tokens(9, seed=1)
+@pytest.mark.parametrize("page", [16, 32, 256])
+def test_a_later_turn_computes_only_its_new_tokens(model, page):
+    engine, first = _hi.Engine(model, page_tokens=page), random_tokens(100)
+    second = first + tokens_of(generate(engine, first, max_tokens=31)) + random_tokens(9, seed=1)
     generate(engine, random_tokens(80, seed=2), max_tokens=5)
     before = engine.stats()["computed_tokens"]
     outputs = generate(engine, second, max_tokens=10)
-    assert outputs[0].reused_tokens == 4 * PAGE
-    assert engine.stats()["computed_tokens"] - before == len(second) - 4 * PAGE + 9
+    assert outputs[0].reused_tokens == 130  # the last token of a reply is drawn, but never read
+    assert engine.stats()["computed_tokens"] - before == 10 + 9
     assert tokens_of(outputs) == alone(model, second, max_tokens=10)
+    assert engine.stats()["page_tokens"] == page
 
 
 def test_a_page_is_reused_only_after_the_same_prefix(model):
@@ -44,19 +46,52 @@ def test_a_page_is_reused_only_after_the_same_prefix(model):
     generate(engine, [*a, *b, 0], max_tokens=1)
     generate(engine, [*c, 0], max_tokens=1)
     assert generate(engine, [*c, *b, 0], max_tokens=1)[0].reused_tokens == PAGE
-    assert generate(engine, a + b, max_tokens=1)[0].reused_tokens == PAGE
+    assert generate(engine, a + b, max_tokens=1)[0].reused_tokens == 2 * PAGE - 1
 
 
-def test_pages_with_embeddings_or_other_positions_are_not_shared(model):
+def test_tokens_with_embeddings_or_other_positions_are_not_shared(model):
     engine, prompt = _hi.Engine(model), random_tokens(100)
     shifted = np.arange(100, dtype=np.int32).repeat(3).reshape(100, 3)
     shifted[40:] += 7
     generate(engine, prompt, max_tokens=1, positions=shifted)
-    assert generate(engine, prompt, max_tokens=1)[0].reused_tokens == PAGE
+    assert generate(engine, prompt, max_tokens=1)[0].reused_tokens == 40
     prompt[70] = _hi.EMBEDDED
     for value in (1, 2):
         rows = np.full((1, model.n_embd), value, np.float32)
-        assert generate(engine, prompt, max_tokens=1, embeddings=rows)[0].reused_tokens == 2 * PAGE
+        assert generate(engine, prompt, max_tokens=1, embeddings=rows)[0].reused_tokens == 70
+
+
+@pytest.mark.parametrize("length", [9, 64, 65, 100, 300])
+def test_samples_that_arrive_together_compute_their_prompt_once(model, length):
+    engine, prompt = _hi.Engine(model), random_tokens(length)
+    samples = [{"temperature": 1, "seed": seed, "max_tokens": 20} for seed in range(4)]
+    ids = [engine.submit(prompt, ignore_end=True, **options) for options in samples]
+    outputs = drain(engine)
+    assert [outputs[id][0].reused_tokens for id in ids] == [0, *[length - 1] * 3]
+    assert engine.stats()["computed_tokens"] == length - 1 + 4 * 20
+    for id, options in zip(ids, samples, strict=True):
+        assert tokens_of(outputs[id]) == alone(model, prompt, **options)
+
+
+def test_samples_hold_their_whole_pages_together(model):
+    engine = _hi.Engine(model)
+    for seed in range(4):
+        engine.submit(random_tokens(100), temperature=1, seed=seed, ignore_end=True)
+    assert [len(engine.step()) for _ in range(2)] == [1, 4]
+    assert engine.stats()["pages_used"] == 3 + 4
+
+
+def test_prompts_with_little_in_common_start_in_the_same_step(model):
+    engine = _hi.Engine(model)
+    for seed in range(4):
+        engine.submit([1, 2, 3, *random_tokens(20, seed)], ignore_end=True)
+    assert len(engine.step()) == 4
+
+
+@pytest.mark.parametrize("page", [-32, 1, 8, 48, 512])
+def test_a_bad_page_size_is_refused(model, page):
+    with pytest.raises(_hi.EngineError, match=f"the page size is {page};"):
+        _hi.Engine(model, page_tokens=page)
 
 
 def test_a_long_prompt_is_read_in_chunks_while_others_go_on_decoding(model):
@@ -162,8 +197,8 @@ STEERING = {
 requests = st.fixed_dictionaries(
     {
         "family": st.integers(0, 1),  # requests of one family share a prefix
-        "shared": st.integers(0, 100),
-        "own": st.integers(1, 20),
+        "shared": st.integers(1, 100),
+        "own": st.integers(0, 20),
         "max_tokens": st.integers(1, 39),
         "arrives": st.integers(0, 30),
         "leaves": st.none() | st.integers(1, 60),
@@ -176,14 +211,16 @@ requests = st.fixed_dictionaries(
 
 @given(
     plans=st.lists(requests, min_size=1, max_size=8),
-    pages=st.integers(5, 12),
+    kv_tokens=st.integers(160, 384),
+    page_tokens=st.sampled_from([16, 32, 64]),
     batch_tokens=st.integers(1, 70),
     max_sequences=st.integers(1, 8),
 )
-def test_no_traffic_changes_a_requests_output(model, plans, pages, batch_tokens, max_sequences):
-    engine = _hi.Engine(
-        model, kv_tokens=pages * PAGE, batch_tokens=batch_tokens, max_sequences=max_sequences
-    )
+def test_no_traffic_changes_a_requests_output(
+    model, plans, kv_tokens, page_tokens, batch_tokens, max_sequences
+):
+    sizes = {"kv_tokens": kv_tokens, "page_tokens": page_tokens, "batch_tokens": batch_tokens}
+    engine = _hi.Engine(model, threads=1, max_sequences=max_sequences, **sizes)
     for seed, plan in enumerate(plans):
         prompt = random_tokens(100, plan["family"])[: plan["shared"]]
         plan["prompt"] = prompt + random_tokens(plan["own"], 10 + seed)

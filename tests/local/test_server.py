@@ -59,7 +59,7 @@ def test_a_stream_carries_the_same_text_and_ends_with_usage(real):
         "length",
     )
     assert (last.choices, last.usage.completion_tokens) == ([], 12)
-    assert last.usage.prompt_tokens_details.cached_tokens == 32
+    assert last.usage.prompt_tokens_details.cached_tokens == last.usage.prompt_tokens - 1
     for chunk in (*chunks, last):
         type(chunk).model_validate(chunk.to_dict())
 

@@ -142,7 +142,7 @@ def test_each_quant_holds_the_checkpoints_weights(hub, env, quant, tolerance):
     hub.files = checkpoint()
     path, name = pull(env, f"acme/model:{quant}"), "blk.1.ffn_down.weight"
     assert {t.name: t.tensor_type for t in gguf.GGUFReader(path).tensors}[name] == Format[quant]
-    expected = llama_parts()[1][name].ravel()
+    expected = llama_parts()[1][name]
     error = np.abs(_hi.File(path).decode(name) - expected).max()
     assert error < tolerance * np.abs(expected).max()
 

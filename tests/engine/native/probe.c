@@ -78,7 +78,7 @@ void probe_attend(probe *p, float *out, float *q, float *k, float *v, int past, 
     for (int i = 0, at = past; i < n_rows; i++, at++)
         rows[i] = (batch_row){.position = {at},
                               .slot = pages[at / PAGE_TOKENS] * PAGE_TOKENS + at % PAGE_TOKENS};
-    batch work = {rows, &(batch_run){0, n_rows, past, pages}, NULL, n_rows, 1, 0};
+    batch work = {rows, &(batch_run){0, n_rows, past, pages}, NULL, n_rows, 1, 0, NULL, 0};
     const backend_ops *op = p->backend->ops;
     op->begin(p->backend, &work);
     op->rope_store(p->backend, 0, q, k, v);

@@ -1,0 +1,89 @@
+#include "plan.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "base.h"
+#include "forward.h"
+
+/* A step of 256 tokens is as fast per token as a longer one, and a cancel waits half as long as it
+ * would for 512. Spare draws let a step check drafts or report a prompt's logits. */
+enum { BATCH_TOKENS = 256, SEQUENCES = 16, SPARE_DRAWS = 48 };
+enum { MAX_THREADS = 1024, MAX_BATCH_TOKENS = 1 << 14, MAX_KV_TOKENS = 1 << 26 };
+enum { LEAST_CONTEXT = 1024, WORKING_CONTEXT = 16384, POOLED_CONTEXTS = 4 };
+
+static hi_status check_option(const char *name, int value, int limit, hi_error *error) {
+    if (value >= 0 && value <= limit) return HI_OK;
+    return FAIL(error, HI_ERROR_ARGUMENT, "%s is %d; it must lie between 1 and %d", name, value,
+                limit);
+}
+
+static hi_status check_options(const hi_engine_options *o, int trained_context, hi_error *error) {
+    TRY(check_option("the number of threads", o->threads, MAX_THREADS, error));
+    TRY(check_option("the context", o->context, trained_context, error));
+    TRY(check_option("the size of the KV cache", o->kv_tokens, MAX_KV_TOKENS, error));
+    TRY(check_option("the page size", o->page_tokens, MAX_PAGE_TOKENS, error));
+    TRY(check_option("the number of tokens per step", o->batch_tokens, MAX_BATCH_TOKENS, error));
+    return check_option("the number of requests per step", o->max_sequences, MAX_BATCH_TOKENS,
+                        error);
+}
+
+typedef struct {
+    char text[24];
+} size_text;
+
+static size_text in_words(double bytes) {
+    size_text size;
+    bool large = bytes >= 1e9;
+    snprintf(size.text, sizeof size.text, "%.1f %s", bytes / (large ? 1e9 : 1e6),
+             large ? "GB" : "MB");
+    return size;
+}
+
+/* The cache takes memory only as it fills, but a long-lived engine does fill it, and its user runs
+ * other programs too. So the context gets half of the `room`, or more where half is too little to
+ * work in, and further contexts for requests that run together get no more than a quarter. */
+static int default_pool(int room, int trained_context) {
+    int context = max_int(room / 2, min_int(room / 8 * 7, WORKING_CONTEXT));
+    context = min_int(trained_context, max_int(context, LEAST_CONTEXT));
+    return max_int(context, min_int(room / 4, POOLED_CONTEXTS * trained_context));
+}
+
+static hi_status refuse(const hi_plan *plan, int room, hi_error *error) {
+    char advice[64] = "close other programs, or take a smaller model or quant";
+    if (room >= LEAST_CONTEXT) snprintf(advice, sizeof advice, "at most %d tokens fit", room);
+    return FAIL(error, HI_ERROR_RESOURCES,
+                "the model needs %s for its weights and %s for a KV cache of %d tokens, but only"
+                " %s of memory is available; %s",
+                in_words((double)plan->weight_bytes).text,
+                in_words((double)plan->token_bytes * plan->kv_tokens).text, plan->kv_tokens,
+                in_words((double)plan->memory).text, advice);
+}
+
+hi_status make_plan(const hi_model *model, hi_engine_options o, hi_plan *plan, batch_limits *limits,
+                    hi_error *error) {
+    const model_config *c = &model->config;
+    TRY(check_options(&o, c->context, error));
+    int page = o.page_tokens ? o.page_tokens : PAGE_TOKENS;
+    *limits = (batch_limits){.rows = o.batch_tokens ? o.batch_tokens : BATCH_TOKENS,
+                             .runs = o.max_sequences ? o.max_sequences : SEQUENCES,
+                             .page_tokens = page};
+    limits->draws = min_int(limits->runs + SPARE_DRAWS, limits->rows);
+    *plan = (hi_plan){.memory = o.memory ? o.memory : hi_machine_memory().available,
+                      .weight_bytes = network_bytes(model, *limits),
+                      .token_bytes = cache_bytes_per_token(c)};
+
+    double spare = fmax(0, (double)plan->memory - (double)plan->weight_bytes);
+    int room = (int)fmin(spare / (double)plan->token_bytes, MAX_KV_TOKENS) / page * page;
+    int pool = o.kv_tokens ? o.kv_tokens : o.context ? o.context : default_pool(room, c->context);
+    limits->pages = ceil_div(pool, page);
+    plan->kv_tokens = limits->pages * page;
+    plan->context = min_int(o.context ? o.context : c->context, pool);
+    return plan->kv_tokens <= room ? HI_OK : refuse(plan, room, error);
+}
+
+hi_status hi_engine_plan(const hi_model *model, const hi_engine_options *options, hi_plan *plan,
+                         hi_error *error) {
+    batch_limits limits;
+    return make_plan(model, options ? *options : (hi_engine_options){0}, plan, &limits, error);
+}

@@ -76,7 +76,7 @@ def as_svg(screen: str, width: int, height: int, theme: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", default="100x44", help="default: %(default)s")
+    parser.add_argument("--size", default="100x48", help="default: %(default)s")
     parser.add_argument("--theme", choices=THEMES, default="dark")
     parser.add_argument("--to", type=Path, default=ROOT / "docs" / "chat.svg")
     args = parser.parse_args()

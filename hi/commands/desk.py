@@ -17,7 +17,7 @@ from hi.agent.task import Task
 from hi.commands.events import ChatEvent, Switched, Told
 from hi.commands.front import Asker, Front, Question
 from hi.commands.story import retold
-from hi.commands.trail import Trail
+from hi.commands.trail import Context, Trail
 from hi.config.choice import Chooser
 from hi.config.model import Effort, Model
 from hi.config.schema import Config, ToolMode
@@ -84,6 +84,11 @@ class Desk:
     def config(self) -> Config:
         config = self.launcher.config
         return replace(config, verify=replace(config.verify, **self.check_settings))
+
+    @property
+    def context(self) -> Context:
+        gauge = self.compactor.gauge
+        return self.trail.lean_context or Context(gauge.tokens, gauge.known_window)
 
     def tell(self, text: str) -> None:
         self.emit(Told(text))

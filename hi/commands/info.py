@@ -103,9 +103,8 @@ def _check(desk: Desk) -> str:
 
 
 def _context(desk: Desk) -> str:
-    gauge = desk.compactor.gauge
-    window = f" of {gauge.window:,} ({gauge.fill:.0%})" if gauge.known_window else ""
-    return f"about {gauge.tokens:,} tokens{window}"
+    used, window = desk.context
+    return f"about {used:,} tokens" + (f" of {window:,} ({used / window:.0%})" if window else "")
 
 
 def _servers(hub: "Hub") -> str:

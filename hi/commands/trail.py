@@ -4,10 +4,12 @@ import math
 from collections import deque
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 import trio
 
 from hi.agent import events
+from hi.agent.style import StyleName
 from hi.commands.events import ChatEvent, Settled, Switched
 from hi.errors import UsageError
 from hi.llm.provider import Notice, Progress, ReasoningDelta, TextDelta
@@ -20,6 +22,11 @@ _WATCHDOG = "HI_TUI_WATCHDOG_SECS"
 _WATCHDOG_SECONDS = 180
 
 
+class Context(NamedTuple):
+    tokens: int
+    window: int | None
+
+
 class Trail:
     def __init__(self, env: Mapping[str, str], hide: Callable[[str], str]) -> None:
         self.lines: deque[str] = deque(maxlen=_KEPT_EVENTS)
@@ -27,6 +34,8 @@ class Trail:
         self.checkpoint = ""
         """That of the last turn."""
         self.requests = 0
+        self.lean_context: Context | None = None
+        """The lean style sends no conversation, so there it is the last request that counts."""
         self._hide = hide
         self._patience = _patience(env)
         self._alarm = trio.CancelScope()
@@ -38,6 +47,12 @@ class Trail:
             case events.ReplyEnded() | events.AsideEnded():
                 self._alarm.deadline = math.inf
                 self.requests += 1
+                if self.lean_context and isinstance(event, events.ReplyEnded):
+                    self.lean_context = self.lean_context._replace(tokens=event.reply.usage.total)
+            case events.TurnStarted(_, style, _, window):
+                self.lean_context = Context(0, window) if style == StyleName.LEAN else None
+            case Switched():
+                self.lean_context = None
             case Settled():
                 self._alarm.deadline = math.inf
             case events.FilesChanged(paths, checkpoint):

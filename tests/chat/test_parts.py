@@ -42,7 +42,7 @@ def keys_of(monkeypatch):
     """What the keyboard makes of bytes that arrive together."""
     ours, theirs = pty.openpty()
     tty.setraw(theirs)
-    with open(theirs, encoding="utf-8") as stdin:
+    with os.fdopen(theirs, encoding="utf-8") as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
 
         def read(text):

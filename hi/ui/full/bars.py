@@ -18,14 +18,14 @@ def title(desk: Desk | None, width: int) -> Row:
     name = [(f"bold {ACCENT}", "hi")]
     if desk is None:
         return rule(width, name)
-    model, spent, gauge = desk.models.model, desk.models.spent, desk.compactor.gauge
+    model, spent, (used, window) = desk.models.model, desk.models.spent, desk.context
     name += (DIM, " · "), (BOLD, model.name.rpartition("/")[2] or "no model")
     name += [(DIM, f" · {model.effort}")] if model.effort else []
-    context = f"{gauge.fill:.0%} of {thousands(gauge.window)}" if gauge.known_window else ""
-    is_tight = context and gauge.fill >= _NEARLY_FULL
+    context = f"{used / window:.0%} of {thousands(window)}" if window else thousands(used)
+    is_tight = window and used >= _NEARLY_FULL * window
     figures = [
         (DIM, f"{thousands(spent.total)} tokens · "),
-        (WARNING if is_tight else DIM, f"context {context or thousands(gauge.tokens)}"),
+        (WARNING if is_tight else DIM, f"context {context}"),
         (DIM, f" · {dollars(spent.cost)}" if spent.cost else ""),
     ]
     return rule(width, name, figures)

@@ -53,7 +53,7 @@ class Feed:
         """The block of the command that is being answered."""
         self._reply: list[Block] = []
         """The blocks of the reply that is arriving, which a retry takes away again."""
-        self._last_text = ""
+        self._has_replied = False
         self._action: Action | None = None
         self._edits: list[Edited] = []
         self._live: Live | None = None
@@ -77,7 +77,7 @@ class Feed:
             case Progress():
                 self.activity = event
             case events.StepStarted():
-                self._sent_at = None
+                self._sent_at, self._has_replied = None, True
                 self.activity = Progress("waiting for the model")
             case ReasoningDelta(text):
                 self._stream(text, Thought)
@@ -85,8 +85,8 @@ class Feed:
             case TextDelta(text):
                 self._stream(text, Prose)
                 self.activity = Progress("writing")
-            case events.ReplyEnded(reply):
-                self._reply, self._last_text = [], reply.message.text
+            case events.ReplyEnded():
+                self._reply = []
             case RetryScheduled(reason, delay):
                 self._note(f"{reason}; trying again in {delay:.1f} s", WARNING, "! ")
             case events.RoundStarted(number, limit):
@@ -120,6 +120,7 @@ class Feed:
             case chat.Sent(text):
                 self._end_all()
                 self.transcript.unpin()
+                self._has_replied = False
                 self._sent_at = len(self.transcript.blocks) + 1
                 self.plan = self.plan if "[ ] " in self.plan or "[>] " in self.plan else ""
                 self._say_as_user(text)
@@ -208,6 +209,7 @@ class Feed:
     ) -> None:
         if self._action:
             self._action.end(style, outcome, whole, glimpse)
+            self._last_kind = "" if glimpse else self._last_kind
         if self._live:
             self.transcript.remove(self._live)
         self._action, self._live, self._edits = None, None, []
@@ -218,7 +220,7 @@ class Feed:
         self._end(WARNING, [(WARNING, "stopped")])
 
     def _conclude(self, result: TurnResult) -> None:
-        if result.answer != self._last_text:
+        if not self._has_replied:
             self._stream(self._keys.hide(result.answer), Prose)
         if result.caveat:
             self._note(result.caveat, WARNING, "! ")

@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     shown.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     shown.add_argument("--progress", choices=_PROGRESS, help="json: one object a line, on stderr")
 
-    serving = commands.add_parser("serve", help="serve a model over HTTP")
+    serving = commands.add_parser("serve", help="serve a model over OpenAI's and Anthropic's APIs")
     serving.set_defaults(run=lambda args: serve.run(args, lambda: _fetch(args.model, Bars())))
     serving.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     serve.add_options(serving)

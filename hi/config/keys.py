@@ -11,7 +11,9 @@ HIDDEN = "[hidden key]"
 
 # More than any vendor's prefix, which all of its keys share.
 _TELLING_CHARS = 16
-_VARIABLES = frozenset(["HI_API_KEY", *(n for names in VENDOR_VARIABLES.values() for n in names)])
+_VARIABLES = frozenset(
+    ["HI_API_KEY", "HI_LOCAL_API_KEY", *(n for names in VENDOR_VARIABLES.values() for n in names)]
+)
 
 
 class Keys:

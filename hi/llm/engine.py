@@ -83,6 +83,8 @@ class Engine:
             if lock is None:
                 return None
             options = ["--socket", str(self.socket), "--idle-timeout", str(_IDLE_SECONDS)]
+            # hi sends a cut request again, and a draining engine would keep the next from starting.
+            options += ["--drain-timeout", "0"]
             with self._log.open("wb") as log:
                 return await trio.lowlevel.open_process(
                     [*self._command, "serve", str(self._gguf), *options],

@@ -1,207 +1,213 @@
-"""The HTTP routes. A reply is computed only for as long as its client is there to take it."""
+"""The HTTP routes. Whatever can be refused is refused before a stream begins."""
 
-import json
 import os
-import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 
-import trio
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from hi import __version__
-from hi.local.chat import ChatModel, Prompt
-from hi.local.openai_api import (
-    ChatRequest,
-    Completion,
-    InvalidRequestError,
-    Json,
-    error_body,
-    parse_request,
-)
-from hi.local.request import GenerationError, Piece, PromptTooLongError, Text
-from hi.local.request import Request as Asked
-from hi.local.template import TemplateError
+from hi.local import metrics
+from hi.local.access import Access
+from hi.local.admission import Admission
+from hi.local.answer import answer, break_off
+from hi.local.apis import chat, completions, messages, messages_writer, openai, responses
+from hi.local.apis.common import Failure, Order
+from hi.local.apis.fields import Fields, Json
+from hi.local.chat import ChatModel
+from hi.local.exchange import Exchange, Refusal
+from hi.local.request import GenerationError, PromptTooLongError, RequestError
 
-MAX_BODY_BYTES = 16 << 20  # some four million tokens
+_MAX_NOTES = 100
+_ONE_MODEL = "/v1/models/"
 
-
-class Activity:
-    """Counts the requests under way, to tell when the server is idle."""
-
-    def __init__(self) -> None:
-        self.requests = 0
-        self._last = trio.current_time()
-
-    @contextmanager
-    def request(self) -> Iterator[None]:
-        self.requests += 1
-        try:
-            yield
-        finally:
-            self.requests -= 1
-            self._last = trio.current_time()
-
-    async def wait_idle(self, seconds: float) -> None:
-        while self.requests or trio.current_time() < self._last + seconds:
-            start = trio.current_time() if self.requests else self._last
-            await trio.sleep_until(start + seconds)
+_Read = Callable[[Fields, str], Order]
+_Route = tuple[str, Callable[[Exchange], Awaitable[None]]]  # the method, and what handles it
 
 
-class WhileConnected(Response):
-    """Runs a responder, and cancels it when the client leaves."""
+@dataclass(frozen=True)
+class Settings:
+    model_id: str
+    access: Access
+    max_batch_size: int
+    max_queue: int
+    tell: Callable[[str], None]  # writes a line of the server's log
 
-    def __init__(self, respond: Callable[[Scope, Receive, Send], Awaitable[None]]) -> None:
-        self._respond = respond
+
+class App:
+    """An ASGI application."""
+
+    def __init__(self, model: ChatModel, settings: Settings) -> None:
+        self.admission = Admission(settings.max_batch_size + settings.max_queue)
+        self._model, self._settings = model, settings
+        self._metrics = metrics.Metrics()
+        self._started = datetime.now(UTC).replace(microsecond=0)
+        self._noted: set[str] = set()
+        self._routes: dict[str, _Route] = {
+            "/health": ("GET", self._health),
+            "/metrics": ("GET", self._report),
+            "/v1/models": ("GET", self._models),
+            _ONE_MODEL: ("GET", lambda exchange: exchange.send_json(self._description())),
+            "/v1/chat/completions": ("POST", partial(self._generate, chat.read)),
+            "/v1/completions": ("POST", partial(self._generate, completions.read)),
+            "/v1/responses": ("POST", partial(self._generate, responses.read)),
+            "/v1/responses/input_tokens": (
+                "POST",
+                partial(self._count, responses.read, {"object": "response.input_tokens"}),
+            ),
+            "/v1/messages": ("POST", partial(self._generate, messages.read)),
+            "/v1/messages/count_tokens": ("POST", partial(self._count, messages.read, {})),
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def watch() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            nursery.cancel_scope.cancel()
+        if scope["type"] == "lifespan":
+            for _ in ("startup", "shutdown"):
+                await send({"type": f"{(await receive())['type']}.complete"})
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:
+            await self._handle(Exchange(scope, receive, send))
 
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(watch)
-            await self._respond(scope, receive, send)
-            nursery.cancel_scope.cancel()
+    async def _handle(self, exchange: Exchange) -> None:
+        path = _ONE_MODEL if exchange.path.startswith(_ONE_MODEL) else exchange.path
+        async with exchange.while_connected():
+            try:
+                self._check_access(exchange)
+                if path not in self._routes:
+                    raise Refusal(404, f"{exchange.method} {path[:200]}: Not Found")
+                method, handler = self._routes[path]
+                if exchange.method.replace("HEAD", "GET") != method:
+                    raise Refusal(405, f"{path} takes only {method}", {"allow": method})
+                await handler(exchange)
+            except (Refusal, RequestError, GenerationError) as error:
+                is_anthropics = "/messages" in path or "anthropic-version" in exchange.headers
+                shape = messages_writer.error_body if is_anthropics else openai.error_body
+                failure = _failure(error)
+                headers = error.headers if isinstance(error, Refusal) else None
+                await exchange.send_json(shape(failure), failure.status, headers)
+        self._metrics.requests[path if path in self._routes else "other", exchange.status] += 1
 
+    def _check_access(self, exchange: Exchange) -> None:
+        access = self._settings.access
+        access.check_origin(exchange)
+        # A balancer's probe has no key and any Host. It learns only whether the server is ready.
+        if exchange.path != "/health" or access.has_key(exchange):
+            access.check_key(exchange)
+            access.check_host(exchange)
 
-class Api:
-    def __init__(self, model: ChatModel, model_id: str, activity: Activity) -> None:
-        self._model, self._model_id, self._activity = model, model_id, activity
-        self._started = int(time.time())
-        self.app = Starlette(
-            routes=[
-                Route("/health", self._health),
-                Route("/v1/models", self._models),
-                Route("/v1/chat/completions", self._chat, methods=["POST"]),
-            ],
-            exception_handlers={HTTPException: _http_error},
-        )
+    async def _generate(self, read: _Read, exchange: Exchange) -> None:
+        try:
+            with self.admission.admit() as ticket:
+                order = await self._read(read, exchange)
+                self.admission.widen(ticket, len(order.requests) * order.n)
+                prompts = [await self._model.prepare(request) for request in order.requests]
+                await answer(self._model, order, prompts, exchange, self._metrics)
+        except (Refusal, GenerationError) as error:
+            if not exchange.is_streaming:
+                raise
+            await break_off(order.writer, exchange, _failure(error))
 
-    async def _health(self, _: Request) -> Response:
-        stats = self._model.runner.stats
-        return _json(
-            {
-                "status": "ok",
+    async def _count(self, read: _Read, envelope: Json, exchange: Exchange) -> None:
+        with self.admission.admit():
+            [request] = (await self._read(read, exchange)).requests
+            count = await self._model.count_tokens(request)
+            await exchange.send_json(envelope | {"input_tokens": count})
+
+    async def _read(self, read: _Read, exchange: Exchange) -> Order:
+        body = Fields(await exchange.read_json())
+        order = read(body, self._settings.model_id)
+        # Clients gain fields with each release, so an unknown one cannot be a reason to refuse.
+        unknown = (f"the unknown field `{name[:60]}`" for name in body.unknown()[:_MAX_NOTES])
+        for thing in (*order.left_out, *unknown):
+            if thing not in self._noted and len(self._noted) < _MAX_NOTES:
+                self._noted.add(thing)
+                self._settings.tell(f"warning: leaving out {thing}, first seen at {exchange.path}")
+        return order
+
+    async def _health(self, exchange: Exchange) -> None:
+        is_ready, stats = not self.admission.is_draining, self._model.runner.stats
+        health: Json = {"status": "ok" if is_ready else "draining", "ready": is_ready}
+        if self._settings.access.has_key(exchange):
+            health |= {
                 "version": __version__,
                 "pid": os.getpid(),
-                "model": self._model_id,
+                "model": self._settings.model_id,
                 "path": str(self._model.path),
                 "backend": stats["backend"],
-                "requests": self._activity.requests,
-                "engine": stats,
+                "threads": stats["threads"],
+                "context": stats["context"],
+                "requests": self.admission.requests,
+                "scheduler": {
+                    "running": stats["running"],
+                    "waiting": stats["waiting"],
+                    "max_batch_size": self._settings.max_batch_size,
+                    "max_queue": self._settings.max_queue,
+                    "computed_tokens": stats["computed_tokens"],
+                    "preemptions": stats["preemptions"],
+                },
+                "kv_cache": {
+                    "page_tokens": stats["page_tokens"],
+                    "pages": stats["pages"],
+                    "pages_used": stats["pages_used"],
+                    "reused_tokens": stats["reused_tokens"],
+                },
             }
-        )
+        await exchange.send_json(health, 200 if is_ready else 503)
 
-    async def _models(self, _: Request) -> Response:
-        model = {
-            "id": self._model_id,
+    async def _report(self, exchange: Exchange) -> None:
+        stats, admission = self._model.runner.stats, self.admission
+        about = {"model": self._settings.model_id, "backend": stats["backend"]}
+        info = metrics.labels(about | {"version": __version__})
+        rows = [
+            ("ready", "1, or 0 while draining.", int(not admission.is_draining)),
+            ("places", "Replies that may be under way before a 429.", admission.capacity),
+            ("places_used", "Replies under way.", admission.places),
+            ("running", "Replies that hold pages.", stats["running"]),
+            ("waiting", "Replies in the engine's queue.", stats["waiting"]),
+            ("kv_pages", "Pages in the KV cache.", stats["pages"]),
+            ("kv_pages_used", "Pages that replies hold.", stats["pages_used"]),
+            ("computed_tokens_total", "Tokens run through the model.", stats["computed_tokens"]),
+            ("reused_tokens_total", "Prompt tokens found in the cache.", stats["reused_tokens"]),
+            ("preemptions_total", "Times that a reply gave up its pages.", stats["preemptions"]),
+        ]
+        families = [
+            metrics.family("info", "What is served.", [(info, 1)]),
+            *(metrics.family(*row) for row in rows),
+            *self._metrics.families(),
+        ]
+        await exchange.send_text("".join(families), metrics.MEDIA_TYPE)
+
+    async def _models(self, exchange: Exchange) -> None:
+        id = self._settings.model_id
+        page = {"has_more": False, "first_id": id, "last_id": id}
+        await exchange.send_json({"object": "list", "data": [self._description()], **page})
+
+    def _description(self) -> Json:
+        """With the fields of both OpenAI's and Anthropic's lists, which share one path."""
+        model, id = self._model, self._settings.model_id
+        return {
+            "id": id,
             "object": "model",
-            "created": self._started,
+            "created": int(self._started.timestamp()),
             "owned_by": "hi-local",
+            "type": "model",
+            "created_at": self._started.isoformat(),
+            "display_name": id,
+            "lifecycle": "active",
+            "max_input_tokens": model.context,
             "meta": {
-                "n_params": self._model.n_parameters,
-                "n_ctx": self._model.context,
-                "tools": False,
+                "n_params": model.n_parameters,
+                "n_ctx": model.context,
+                "tools": model.has_own_tools,
             },
         }
-        return _json({"object": "list", "data": [model]})
-
-    async def _chat(self, http: Request) -> Response:
-        try:
-            request = parse_request(await _read_json(http))
-        except InvalidRequestError as error:
-            return _error(str(error), 400)
-        return WhileConnected(partial(self._answer, request))
-
-    async def _answer(
-        self, request: ChatRequest, scope: Scope, receive: Receive, send: Send
-    ) -> None:
-        with self._activity.request():
-            try:
-                asked = Asked(request.messages, sampling=request.sampling, stops=request.stops)
-                prompt = await self._model.prepare(asked)
-                if request.stream:
-                    await self._stream(request, prompt, send)
-                    return
-                response = await self._whole(request, prompt)
-            except TemplateError as error:
-                response = _error(str(error), 400)
-            except PromptTooLongError as error:
-                response = _error(str(error), 400, "context_length_exceeded")
-            except GenerationError as error:
-                response = _error(str(error), 500)
-            await response(scope, receive, send)
-
-    async def _whole(self, request: ChatRequest, prompt: Prompt) -> Response:
-        pieces: list[str] = []
-
-        async def on_text(piece: Piece) -> None:
-            assert isinstance(piece, Text)
-            pieces.append(piece.text)
-
-        ending = await self._model.reply(prompt, on_text)
-        return _json(Completion(self._model_id).whole("".join(pieces), ending))
-
-    async def _stream(self, request: ChatRequest, prompt: Prompt, send: Send) -> None:
-        completion = Completion(self._model_id)
-
-        async def event(data: Json) -> None:
-            body = f"data: {json.dumps(data)}\n\n".encode()
-            await send({"type": "http.response.body", "body": body, "more_body": True})
-
-        async def on_text(piece: Piece) -> None:
-            assert isinstance(piece, Text)
-            await event(completion.chunk({"content": piece.text}))
-
-        headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        await event(completion.chunk({"role": "assistant", "content": ""}))
-        try:
-            ending = await self._model.reply(prompt, on_text)
-        except GenerationError as error:
-            await event(error_body(str(error), 500))
-        else:
-            await event(completion.chunk({}, ending.reason))
-            if request.stream_usage:
-                await event(completion.usage_chunk(ending))
-        await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
 
 
-async def _read_json(request: Request) -> object:
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                raise HTTPException(
-                    413, f"the body is over the limit of {MAX_BODY_BYTES >> 20} MiB"
-                )
-        return json.loads(body)
-    except ClientDisconnect as error:
-        raise InvalidRequestError("the body was cut short") from error
-    except (ValueError, RecursionError) as error:
-        raise InvalidRequestError(f"the body is not valid JSON: {error}") from error
-
-
-def _json(body: Json, status: int = 200) -> Response:
-    # Escaped to ASCII, since a file's name or a template's complaint need not be valid Unicode.
-    return Response(json.dumps(body), status, media_type=JSONResponse.media_type)
-
-
-def _error(message: str, status: int, code: str | None = None) -> Response:
-    return _json(error_body(message, status, code), status)
-
-
-async def _http_error(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    response = _error(f"{request.method} {request.url.path}: {error.detail}", error.status_code)
-    response.headers["connection"] = "close"  # the body may not have been read to its end
-    return response
+def _failure(error: Exception) -> Failure:
+    if isinstance(error, Refusal):
+        return error.failure
+    if isinstance(error, PromptTooLongError):
+        return Failure(400, str(error), "context_length_exceeded")
+    return Failure(400 if isinstance(error, RequestError) else 500, str(error))

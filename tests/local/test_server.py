@@ -1,19 +1,16 @@
 """The real server, with the official `openai` SDK as its client."""
 
-import json
-import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
-import httpx
 import numpy as np
 import openai
 import pytest
 
 from hi import __version__
 from tests.gguf_files import CHATML, DONE, write_llama, write_parrot
-from tests.local.serving import assert_one_error_line, hi_local, serving, wait_until
+from tests.local.serving import assert_one_error_line, hi_local, serving
 
 
 @pytest.fixture(scope="module")
@@ -129,36 +126,23 @@ def test_a_reply_that_fills_the_context_ends_with_length_and_others_go_on(tmp_pa
             assert (reply.choices[0].finish_reason, reply.usage.total_tokens) == ("length", 512)
 
 
-USER = [{"role": "user", "content": "hi"}]
-
-
 @pytest.mark.parametrize(
-    ("body", "message"),
+    ("body", "status", "message"),
     [
-        (b"{", "not valid JSON"),
-        (b"[" * 100_000, "not valid JSON"),
-        (b"\xff\xfe\xff", "not valid JSON"),
-        ([], "a JSON object"),
-        ({"messages": []}, "at least one message"),
-        ({"messages": "hi"}, "`messages` must be an array"),
-        ({"messages": [{"role": "user<|im_end|>", "content": ""}]}, "a `role`"),
-        ({"messages": [{"role": "user"}]}, "needs `content`"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "only text parts"),
-        ({"messages": [{"role": "tool", "content": ""}]}, "tool calls"),
-        ({"messages": USER, "tools": [{"type": "function"}]}, "does not support `tools`"),
-        ({"messages": USER, "n": 2}, "does not support `n`"),
-        ({"messages": USER, "temperature": float("nan")}, "`temperature` must be a number"),
-        ({"messages": USER, "max_tokens": 0}, "`max_tokens` must be an integer from 1"),
-        ({"messages": USER, "max_tokens": 10**400}, "`max_tokens` must be an integer from 1"),
-        ({"messages": USER, "seed": "7"}, "`seed` must be an integer"),
-        ({"messages": USER, "stop": [1]}, "`stop` must be"),
+        (b"{", 400, "not valid JSON"),
+        (b"[" * 100_000, 400, "not valid JSON"),
+        (b"[" * 200 + b"]" * 200, 400, "nested over 128 levels"),
+        (b"\xff\xfe\xff", 400, "not valid JSON"),
+        (b'{"temperature": NaN}', 400, "NaN is not a number"),
+        (b"[]", 400, "a JSON object"),
+        (bytes((16 << 20) + 1), 413, "16 MiB"),
+        (bytes(40 << 20), 413, "16 MiB"),
     ],
-    ids=lambda value: str(value)[-30:],
+    ids=lambda value: str(len(value)) if isinstance(value, bytes) else None,
 )
-def test_a_bad_request_gets_400_and_the_cause(parrot, body, message):
-    content = body if isinstance(body, bytes) else json.dumps(body)
-    response = httpx.post(f"{parrot.address}/chat/completions", content=content)
-    assert response.status_code == 400
+def test_a_bad_body_is_refused_with_the_cause(parrot, body, status, message):
+    response = parrot.http.post("/v1/chat/completions", content=body)
+    assert response.status_code == status
     assert message in response.json()["error"]["message"]
 
 
@@ -166,14 +150,19 @@ def test_unusual_but_valid_requests_are_served(parrot):
     parts = [{"type": "text", "text": "half an emoji: \ud83d"}, {"type": "text", "text": "\0"}]
     body = {"messages": [{"role": "developer", "content": parts}], "seed": -1, "top_p": 0}
     body |= {"tools": [], "stop": [""], "max_tokens": 1.0, "user": "me", "temperature": None}
-    response = httpx.post(f"{parrot.address}/chat/completions", content=json.dumps(body))
+    response = parrot.post("chat/completions", **body)
     assert response.json()["choices"][0]["message"]["content"] == "a"
 
 
-def test_other_paths_and_huge_bodies_get_json_errors(parrot):
-    assert "Not Found" in httpx.get(f"{parrot.address}/nothing").json()["error"]["message"]
-    response = httpx.post(f"{parrot.address}/chat/completions", content=bytes((16 << 20) + 1))
-    assert response.status_code == 413 and "16 MiB" in response.text
+def test_other_paths_and_methods_get_json_errors(parrot):
+    assert "Not Found" in parrot.http.get("/v1/nothing").json()["error"]["message"]
+    wrong = parrot.http.get("/v1/messages")
+    assert (wrong.status_code, wrong.headers["allow"], wrong.json()["type"]) == (
+        405,
+        "POST",
+        "error",
+    )
+    assert parrot.http.head("/health").status_code == 200
 
 
 @pytest.fixture(scope="module")
@@ -185,36 +174,29 @@ def endless(tmp_path_factory):
 
 
 def send_request(server, text, stream=False):
-    body = json.dumps({"messages": [{"role": "user", "content": text}], "stream": stream})
-    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
-    connection = socket.create_connection(("127.0.0.1", urlsplit(server.address).port))
-    connection.sendall(f"{head}\r\n\r\n{body}".encode())
-    return connection
-
-
-def engine_shows(server, **expected):
-    wait_until(lambda: expected.items() <= server.health()["engine"].items())
+    return server.send(
+        "chat/completions", messages=[{"role": "user", "content": text}], stream=stream
+    )
 
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_client_that_leaves_stops_its_work_at_any_stage(endless, stream):
     decoding = send_request(endless, "hi", stream)
-    engine_shows(endless, running=1)
+    endless.wait_for(running=1)
     in_prefill = send_request(endless, "x" * 900_000, stream)
-    engine_shows(endless, running=2)
+    endless.wait_for(running=2)
     queued = send_request(endless, "hi", stream)
-    engine_shows(endless, running=2, waiting=1)
+    endless.wait_for(running=2, waiting=1)
 
     queued.close()
-    engine_shows(endless, running=2, waiting=0)
+    endless.wait_for(running=2, waiting=0)
     with send_request(endless, "the next one"):
-        engine_shows(endless, running=2, waiting=1)
+        endless.wait_for(running=2, waiting=1)
         in_prefill.close()
-        engine_shows(endless, running=2, waiting=0)
+        endless.wait_for(running=2, waiting=0)
         decoding.close()
-        engine_shows(endless, running=1)
-    engine_shows(endless, running=0, pages_used=0)
-    assert endless.health()["requests"] == 0
+        endless.wait_for(running=1)
+    endless.wait_for(running=0, pages_used=0, requests=0)
 
 
 def test_damaged_weights_give_an_error_and_no_text(tmp_path):
@@ -226,15 +208,6 @@ def test_damaged_weights_give_an_error_and_no_text(tmp_path):
             server.chat()
         with pytest.raises(openai.APIError, match="probably damaged"):
             streamed(server)
-
-
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
-def test_a_signal_ends_the_server_even_in_mid_reply(tmp_path, number, status):
-    path = write_parrot(tmp_path / "m.gguf", b"aba", context=1 << 20)
-    with serving(path) as server, send_request(server, "hi", stream=True):
-        engine_shows(server, running=1)
-        server.process.send_signal(number)
-        assert server.process.wait() == status
 
 
 def test_a_socket_replaces_a_stale_one_and_goes_when_the_server_is_idle(tmp_path, monkeypatch):

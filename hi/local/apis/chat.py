@@ -1,0 +1,155 @@
+"""OpenAI's Chat Completions."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from hi.local.apis import openai
+from hi.local.apis.common import UNSEEN, Order, paragraphs, read_sampling, read_stops
+from hi.local.apis.fields import Fields, Json, Unsupported
+from hi.local.request import (
+    Arguments,
+    Call,
+    CallStart,
+    Message,
+    Piece,
+    Reasoning,
+    Request,
+    Text,
+    Token,
+)
+
+_UNSUPPORTED: Unsupported = {
+    "functions": ([],),
+    "function_call": ("none",),
+    "modalities": (["text"],),
+    "audio": (),
+    "moderation": (),
+    "web_search_options": (),
+    "echo": (False,),
+    "best_of": (1,),
+}
+
+
+def read(body: Fields, model: str) -> Order:
+    body.refuse(_UNSUPPORTED)
+    body.allow(f"{openai.BOOKKEEPING} prediction")
+    if not (messages := list(map(_message, body.children("messages")))):
+        body.reject("messages", "must hold at least one message")
+    tools = [openai.read_function(_function_in(tool)) for tool in body.children("tools")]
+    offered, choice = openai.read_tool_choice(
+        body, tools, lambda named: _function_in(named).need("name", str)
+    )
+    top = body.count("top_logprobs", 0, 0, openai.MAX_TOP_LOGPROBS)
+    logprobs = body.get("logprobs", bool, top > 0)
+    limit = body.count("max_completion_tokens", body.count("max_tokens", 0, 1), 1)
+    format = body.child("response_format")
+    request = Request(
+        messages=[*openai.read_verbosity(body), *messages],
+        tools=offered,
+        tool_choice=choice,
+        parallel_calls=body.get("parallel_tool_calls", bool, True),
+        response_schema=openai.read_format(format, format.child("json_schema")),
+        reasoning=_reasoning(body),
+        continue_last=body.get("continue_final_message", bool, False),
+        sampling=read_sampling(body, limit, top if logprobs else None),
+        stops=read_stops(body, "stop"),
+    )
+    n = body.count("n", 1, 1, openai.MAX_CHOICES)
+    return Order([request], _Writer(body, model, n, logprobs), body.get("stream", bool, False), n)
+
+
+def _function_in(fields: Fields) -> Fields:
+    fields.one_of("type", "function", default="function")
+    return fields.child("function")
+
+
+def _reasoning(body: Fields) -> bool | None:
+    """Clients of OpenAI, OpenRouter and vLLM each have a way to ask."""
+    openrouter, template = body.child("reasoning"), body.child("chat_template_kwargs")
+    answers = [
+        openai.read_effort(body, "reasoning_effort"),
+        openai.read_effort(openrouter, "effort"),
+        *(
+            fields.need(name, bool)
+            for fields, name in [(openrouter, "enabled"), (template, "enable_thinking")]
+            if fields[name] is not None
+        ),
+    ]
+    template.refuse(dict.fromkeys(template.unknown(), ()))
+    return next((answer for answer in answers if answer is not None), None)
+
+
+def _message(message: Fields) -> Message:
+    role = message.one_of("role", "system", "developer", "user", "assistant", "tool")
+    parts = message.parts("content")
+    if role == "assistant":
+        message.refuse({"function_call": (), "audio": ()})
+        reasoning = message.get("reasoning_content", str, message.get("reasoning", str, ""))
+        calls = list(map(_call, message.children("tool_calls")))
+        return Message("assistant", paragraphs(map(_text, parts)), reasoning, calls)
+    if message["content"] is None:
+        message.reject("content", "is missing")
+    if role == "tool":
+        text = paragraphs(_text(part) if part["type"] == "text" else UNSEEN for part in parts)
+        return Message("tool", text, call_id=message.need("tool_call_id", str))
+    return Message("user" if role == "user" else "system", paragraphs(map(_text, parts)))
+
+
+def _text(part: Fields) -> str:
+    return part.need(part.one_of("type", "text", "refusal"), str)
+
+
+def _call(call: Fields) -> Call:
+    function = _function_in(call)
+    if isinstance(parsed := function["arguments"], dict):  # as Ollama's clients keep them
+        arguments = json.dumps(parsed, ensure_ascii=False)
+    else:
+        arguments = function.get("arguments", str, "{}")
+    return Call(call.need("id", str), function.need("name", str), arguments)
+
+
+class _Writer(openai.ChoicesWriter):
+    id_prefix, whole_object, chunk_object = "chatcmpl-", "chat.completion", "chat.completion.chunk"
+
+    def __init__(self, body: Fields, model: str, n: int, logprobs: bool) -> None:
+        choices: list[Json] = [
+            {
+                "index": index,
+                "message": {"role": "assistant", "content": ""},
+                "logprobs": {"content": []} if logprobs else None,
+            }
+            for index in range(n)
+        ]
+        super().__init__(body, model, choices, n)
+
+    def start(self, prompt_tokens: int) -> Iterator[Json]:
+        for index, choice in enumerate(self.choices):
+            yield self.chunk(self.extend(index, None, []) | {"delta": choice["message"]})
+
+    def extend(self, choice: int, piece: Piece | None, tokens: Sequence[Token]) -> Json:
+        entries = list(map(openai.token_json, tokens))
+        if entries:
+            self.choices[choice]["logprobs"]["content"] += entries
+        return {
+            "index": choice,
+            "delta": _extend_message(self.choices[choice]["message"], piece),
+            "logprobs": {"content": entries} if entries else None,
+            "finish_reason": None,
+        }
+
+
+def _extend_message(message: Json, piece: Piece | None) -> Json:
+    match piece:
+        case Text(text) | Reasoning(text):
+            name = "content" if isinstance(piece, Text) else "reasoning_content"
+            message[name] = (message.get(name) or "") + text
+            return {name: text}
+        case CallStart(index, id, name):
+            call = {"id": id, "type": "function", "function": {"name": name, "arguments": ""}}
+            message.setdefault("tool_calls", []).append(call)
+            message["content"] = message["content"] or None
+            return {"tool_calls": [{"index": index, **call}]}
+        case Arguments(index, text):
+            message["tool_calls"][index]["function"]["arguments"] += text
+            return {"tool_calls": [{"index": index, "function": {"arguments": text}}]}
+    return {}

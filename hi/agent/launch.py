@@ -6,6 +6,8 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+import trio
+
 from hi.agent.agent import Agent, Company
 from hi.agent.context.compactor import Compactor
 from hi.agent.context.guides import Guides
@@ -23,10 +25,11 @@ from hi.config.schema import Config, ToolMode, VerifySettings
 from hi.config.trust import Claim, TrustStore
 from hi.errors import UsageError
 from hi.llm.connect import open_provider
+from hi.llm.errors import ErrorKind, ProviderError
 from hi.llm.fallback import Chain, open_chain
 from hi.llm.metering import may_know_cost
 from hi.llm.network import Network
-from hi.llm.provider import Notice
+from hi.llm.provider import ModelInfo, Notice
 from hi.llm.retry import Retrying
 from hi.tools.builtin import builtin_tools
 from hi.tools.mcp.servers import find_servers
@@ -42,6 +45,8 @@ if TYPE_CHECKING:
     from hi.tools.mcp.hub import Hub
 
 _log = logging.getLogger(__name__)
+
+_LIST_SECONDS = 30
 
 
 class User(Protocol):
@@ -93,6 +98,17 @@ class Launcher:
     def connect(self, model: Model) -> AbstractAsyncContextManager[Retrying]:
         _log.info("using %s of %s, in the %s protocol", model.name, model.provider, model.protocol)
         return open_provider(model, self.config, self.env, keys=self.keys, progress=self._emit)
+
+    async def list_models(self, model: Model) -> list[ModelInfo]:
+        """Those of its endpoint. Raises ProviderError."""
+        with trio.move_on_after(_LIST_SECONDS):
+            async with self.connect(model) as provider:
+                return await provider.list_models()
+        raise ProviderError(ErrorKind.SERVER, f"{model.host} gave no list in {_LIST_SECONDS} s")
+
+    def ask_again(self) -> None:
+        """About what the user has declined to trust."""
+        self._declined.clear()
 
     def open_workspace(self) -> AbstractAsyncContextManager[Workspace]:
         return open_workspace(self.root, self.env, self.keys, self.config.tools)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hi.agent.launch import Launcher
-from hi.errors import UsageError
+from hi.errors import HiError, UsageError
 from hi.ui.json_events import JsonEvent
 from hi.ui.screen import Screen
 from hi.wording import start_of
@@ -18,9 +18,8 @@ class Errands(NamedTuple):
         model = launcher.chooser().endpoint()
         if model.base_url is None:
             raise UsageError("hi's own engine runs any model that `hi-local pull` can fetch")
-        async with launcher.connect(model) as provider:
-            for info in await provider.list_models():
-                self._print(info.name, type="model", name=info.name, context=info.context)
+        for info in await launcher.list_models(model):
+            self._print(info.name, type="model", name=info.name, context=info.context)
 
     def list_sessions(self, launcher: Launcher) -> None:
         for each in launcher.sessions.listings():
@@ -46,7 +45,8 @@ class Errands(NamedTuple):
         self._print("\n".join(lines), type="undone", task=undone.label, **paths)
         for warning in undone.warnings:
             launcher.warn(warning)
-        undone.raise_if_incomplete()
+        if undone.leftovers:
+            raise HiError(undone.leftovers)
 
     def _print(self, text: str, **event: object) -> None:
         if self.print_json:

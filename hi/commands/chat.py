@@ -75,7 +75,7 @@ class Chat:
             try:
                 order = understand(text)
             except UsageError as error:
-                self._emit(Told(str(error), "error"))
+                self.complain(str(error))
                 return
             if order.is_instant:
                 self.desk.nursery.start_soon(self._attempt, self.desk, order.run)
@@ -85,16 +85,16 @@ class Chat:
 
     def steer(self, text: str) -> None:
         """Into the running turn, at its next step. If there is none, it is next in the queue."""
-        with suppress(UsageError):  # which it will meet again in the queue
-            if self.is_busy and self.desk and understand(text).is_message:
-                self.desk.company.inbox.append(turns.task_from(self.desk, text))
-                self._steering.append(text)
-                return
-        self.send(text)
+        if not self._steers(text):
+            self.send(text)
 
     def steer_queue(self) -> None:
-        for _ in range(len(self.queue)):
-            self.steer(self.queue.popleft())
+        """As far as its first command, which a later message may rely on."""
+        while self.queue and self._steers(self.queue[0]):
+            self.queue.popleft()
+
+    def complain(self, problem: str) -> None:
+        self._emit(Told(problem, "error"))
 
     def stop(self) -> None:
         if self._running:
@@ -157,7 +157,9 @@ class Chat:
         while not desk.is_leaving:
             if self.queue:
                 await self._take_up(desk, self.queue.popleft())
+                desk.has_seen_last = False
                 continue
+            desk.has_seen_last = self._front.asker is not None
             desk.files_may_have_changed.set()
             self._woken = trio.Event()
             self._idle.set()
@@ -182,7 +184,15 @@ class Chat:
             pass
         except* HiError as group:
             self.failure = first_in(group)
-            self._emit(Told(str(self.failure), "error"))
+            self.complain(str(self.failure))
+
+    def _steers(self, text: str) -> bool:
+        with suppress(UsageError):  # which it will meet again in the queue
+            if self.is_busy and self.desk and understand(text).is_message:
+                self.desk.company.inbox.append(turns.task_from(self.desk, text))
+                self._steering.append(text)
+                return True
+        return False
 
     def _take_back_steering(self) -> list[str]:
         texts = self.steering

@@ -19,11 +19,15 @@ from hi.commands.front import Asker, Front, Question
 from hi.commands.story import retold
 from hi.commands.trail import Context, Trail
 from hi.config.choice import Chooser
+from hi.config.layers import site
 from hi.config.model import Effort, Model
 from hi.config.schema import Config, ToolMode
 from hi.errors import HiError, UsageError
 from hi.llm.fallback import Chain
+from hi.tools.guards.permissions import Permissions, Verdict
+from hi.tools.tool import Reach
 from hi.workspace.listing import project_files
+from hi.workspace.workspace import Workspace
 
 
 class Choice(NamedTuple):
@@ -42,6 +46,7 @@ class LastTurn:
     """Its place among the conversation's requests. It may have failed before it got there."""
     checkpoint: str = ""
     state: str = "running"
+    is_done: bool = False
 
 
 class Desk:
@@ -69,6 +74,11 @@ class Desk:
         self.company = Company()
         self.check_settings: dict[str, Any] = {}
         """Those that /verify has laid over the config's."""
+        self.planned = ""
+        """The request for which there is a plan to accept."""
+        self.has_seen_last = False
+        """Whether the user sent the present command knowing how the last turn had ended."""
+        self._first_site: list[object] = []
         self.last: LastTurn | None = None
         self.has_lessons = False
         self.is_leaving = False
@@ -101,9 +111,22 @@ class Desk:
     async def agrees(self, prompt: str, detail: str = "", *, otherwise: str) -> bool:
         return await self.asker(otherwise).decide(Question(prompt, detail)) == "y"
 
+    def guard_script(self, workspace: Workspace, tool: str, reach: Reach) -> None:
+        """Anyone may have written a piped line, so it runs and reads only what the model may."""
+        if self.front.asker is None:
+            ruling = Permissions(workspace, self.config.permission).judge(tool, reach)
+            if ruling.verdict is not Verdict.GO:
+                raise UsageError(f"refused in a script: {ruling.reason}")
+
     def chooser(self, place: str) -> Chooser:
         first = self.launcher.chooser()
-        return first.elsewhere(place) if place else first
+        chooser = first.elsewhere(place) if place else first
+        if chooser is not first:
+            return chooser
+        # The config may have been edited since the start, and now lead elsewhere.
+        where = site(first.endpoint().base_url)
+        self._first_site = self._first_site or [where]
+        return first if [where] == self._first_site else first.without_first_key()
 
     async def use(self, choice: Choice) -> Model:
         """Raises UsageError, with nothing changed, if it cannot be used. It may lack a name."""
@@ -132,7 +155,7 @@ class Desk:
         if self.kit:
             self.kit.workspace.seen.forget()
         if not is_shown:
-            self.last = None
+            self.last, self.planned = None, ""
             self.emit(Switched(list(retold(conversation.entries))))
 
     def close(self) -> None:

@@ -25,10 +25,9 @@ class Listed(NamedTuple):
 
 
 class Ran(NamedTuple):
-    """A command of the user's own has ended. It has no status if it was stopped."""
+    """A command of the user's own has ended."""
 
     output: str
-    status: int | None
 
 
 class Answered(NamedTuple):

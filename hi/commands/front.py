@@ -1,5 +1,6 @@
 """All that a chat needs of a front end: to show events, and to put three kinds of question."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -9,6 +10,8 @@ from hi.errors import UsageError
 from hi.workspace.checks import CheckResult
 
 YES_OR_NO = {"y": "yes", "n": "no"}
+TYPING_SECONDS = 0.6
+"""A letter this close to another is part of a sentence, such as "you forgot", and no answer."""
 
 
 class Dismissed(UsageError):
@@ -17,12 +20,19 @@ class Dismissed(UsageError):
 
 
 class Question(NamedTuple):
-    """It is answered with one key."""
+    """It is answered with one key, by itself."""
 
     prompt: str
     detail: str = ""
     """What it is about. Lines that look like those of a diff are coloured as such."""
     answers: Mapping[str, str] = YES_OR_NO
+    by_message: str = ""
+    """The answer that the user gives by sending a message instead, if any."""
+
+    def answer_in(self, typed: str) -> str:
+        key = typed.strip().lower()
+        key = {"yes": "y", "no": "n"}.get(key, key)
+        return key if key in self.answers else ""
 
 
 class Menu(NamedTuple):
@@ -36,10 +46,14 @@ class Menu(NamedTuple):
     """More about a row, for a front end that has the room."""
 
     def matching(self, words: str) -> list[Sequence[str]]:
-        """An exact name comes first."""
+        """An exact name comes first, and then matches at the start of a word."""
         wanted = words.lower().split()
+
+        def is_inside(row: Sequence[str]) -> bool:
+            return not all(re.search(rf"\b{re.escape(w)}", " ".join(row).lower()) for w in wanted)
+
         found = [row for row in self.rows if all(w in " ".join(row).lower() for w in wanted)]
-        return sorted(found, key=lambda row: row[0].lower() != words.strip().lower())
+        return sorted(found, key=lambda row: (row[0].lower().split() != wanted, is_inside(row)))
 
 
 class Field(NamedTuple):

@@ -61,8 +61,11 @@ async def summarize(desk: Desk) -> None:
     assert kit is not None
     guides = [each.name for each in kit.guides.standing(with_memory=desk.config.agent.memory)]
     skills = [each.name for each in kit.skills if each is not GUIDE]
+    turns = len(desk.session.conversation.requests)
     lines = {
         "provider": f"{model.provider}/{model.name or '(no model yet)'}",
+        "session": f"{desk.session.id or 'not saved'}, {counted(turns, 'turn')} so far"
+        * bool(turns),
         "check": _check(desk),
         "guides": some_of(guides),
         "skills": f"{len(skills)} ({some_of(skills, 8)})" if skills else "",
@@ -83,7 +86,7 @@ async def summarize(desk: Desk) -> None:
 
 def _status(desk: Desk) -> Iterator[tuple[str, str]]:
     model, kit = desk.models.model, desk.kit
-    where = f"{model.host}, {model.protocol} protocol" if model.host else "hi's own engine"
+    where = f"{model.host}, {model.protocol} protocol" if model.host else model.where
     yield "provider", f"{desk.chooser(desk.choice.place).place} ({where})"
     yield "model", (model.name or "none") + (f", effort {model.effort}" if model.effort else "")
     yield "folder", str(desk.launcher.root)

@@ -2,8 +2,6 @@
 
 import os
 
-import trio
-
 from hi.commands import profiles
 from hi.commands.desk import Choice, Desk
 from hi.commands.events import Listed
@@ -16,8 +14,6 @@ from hi.errors import UsageError
 from hi.llm.errors import ProviderError
 from hi.llm.provider import Progress
 from hi.wording import thousands
-
-_LIST_SECONDS = 15
 
 
 async def model(desk: Desk, name: str) -> None:
@@ -51,7 +47,10 @@ async def provider(desk: Desk, words: str) -> None:
 
 async def effort(desk: Desk, level: str) -> None:
     if level:
-        await desk.use(desk.choice._replace(effort=check_one(Profile, "effort", level, "/effort")))
+        wanted = (
+            None if level.lower() == "default" else check_one(Profile, "effort", level, "/effort")
+        )
+        await desk.use(desk.choice._replace(effort=wanted))
     desk.tell(f"Effort: {desk.models.model.effort or 'as the model sees fit'}.")
 
 
@@ -86,9 +85,9 @@ def _places(desk: Desk) -> list[tuple[str, ...]]:
         kind = "profile" if name in desk.config.profiles else "provider"
         try:
             there = desk.models.model if name == in_use else desk.chooser(name).endpoint()
-            about = " at ".join(filter(None, [there.name, there.host or "hi's own engine"]))
+            about = " at ".join(filter(None, [there.name, there.where]))
         except UsageError as error:
-            about = str(error).partition(", or use --")[0]
+            about = str(error)
         rows.append((name, kind, f"{about} (in use)" if name == in_use else about))
     return rows
 
@@ -110,16 +109,14 @@ async def _offered(desk: Desk, present: Model) -> list[tuple[str, str]]:
     if present.base_url is not None:
         desk.emit(Progress(f"asking {present.host} for its models"))
         try:
-            with trio.fail_after(_LIST_SECONDS):
-                async with desk.launcher.connect(present) as endpoint:
-                    windows = {each.name: each.context for each in await endpoint.list_models()}
-        except (ProviderError, trio.TooSlowError) as error:
-            desk.launcher.warn(f"cannot list the models: {str(error) or 'it took too long'}")
+            windows = {each.name: each.context for each in await desk.launcher.list_models(present)}
+        except ProviderError as error:
+            desk.launcher.warn(f"cannot list the models: {error}")
     if present.name and present.name not in windows:
         windows = {present.name: None} | windows
     return [(name, f"{thousands(size)} context" if size else "") for name, size in windows.items()]
 
 
 def _announce(desk: Desk, model: Model) -> None:
-    where = model.host or "hi's own engine"
+    where = model.where
     desk.tell(f"Now using {model.name} at {where}." if model.name else f"Now using {where}.")

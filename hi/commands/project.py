@@ -1,10 +1,13 @@
 """The commands that act on the project's files: /verify, /diff, /commit, /undo, /reload and `!`."""
 
 import math
+import re
 from dataclasses import replace
 
 from hi.agent.aside import ask_aside
 from hi.agent.launch import prepare_check
+from hi.agent.session.conversation import Topic
+from hi.agent.session.entries import Noted
 from hi.commands.desk import Desk
 from hi.commands.events import Ran, Told
 from hi.commands.info import DEBUG_LOG, summarize
@@ -13,7 +16,7 @@ from hi.errors import HiError, UsageError
 from hi.llm.messages import Message, Request
 from hi.llm.provider import Progress
 from hi.tools.git import Git
-from hi.tools.guards.permissions import Permissions, Verdict
+from hi.tools.guards.permissions import Permissions
 from hi.tools.tool import Reach
 from hi.wording import some_of, start_of
 from hi.workspace import roles, undo
@@ -41,6 +44,8 @@ async def verify(desk: Desk, command: str) -> None:
     named = {"": desk.check_settings, "off": {"command": None, "auto": False}}
     named["auto"] = {"command": None, "auto": True}
     settings = named.get(command.lower(), {"command": command, "auto": False})
+    if command.lower() not in named:
+        desk.guard_script(workspace, "bash", Reach(command=command))
     check = await prepare_check(workspace, replace(desk.launcher.config.verify, **settings))
     desk.check_settings = settings
     desk.tell(
@@ -56,7 +61,7 @@ async def diff(desk: Desk) -> None:
         names = "".join(f"\n  {name}" for name in sorted(desk.trail.changed_files))
         desk.tell(f"This is no git repository. Turns of this chat changed:{names or ' nothing'}")
         return
-    parts = [await _git(desk, workspace).diff()]
+    parts = [_without_secrets(await _git(desk, workspace).diff())]
     for name in new[:_SHOWN_NEW_FILES]:
         if lines := _as_added(workspace, name):
             parts += f"+++ b/{name}", *lines
@@ -65,6 +70,8 @@ async def diff(desk: Desk) -> None:
 
 async def commit(desk: Desk, message: str) -> None:
     workspace = (await desk.equip()).workspace
+    if desk.last and not (desk.last.is_done or desk.has_seen_last):
+        raise HiError("nothing was committed, since the turn before did not succeed")
     git = _git(desk, workspace)
     if (new := await _new_files(workspace)) is None:
         raise UsageError("this is no git repository; make one with !git init")
@@ -82,7 +89,9 @@ async def commit(desk: Desk, message: str) -> None:
         await desk.models.start_turn(desk.emit)
         await desk.compactor.gauge.refresh()
         room = min(desk.compactor.gauge.chars_for(0.5), _TOLD_BYTES)
-        question = Message.user(_WRITE_MESSAGE.format(changes=clip(changes, room)))
+        question = Message.user(
+            _WRITE_MESSAGE.format(changes=clip(_without_secrets(changes), room))
+        )
         answer = await ask_aside(
             desk.models, Request("You write commit messages.", (question,)), desk.emit
         )
@@ -92,14 +101,19 @@ async def commit(desk: Desk, message: str) -> None:
 
 async def take_back(desk: Desk, *, only: str | None = None) -> None:
     undone = await undo.undo((await desk.equip()).workspace, only=only)
-    desk.tell("\n  ".join([f"Undid: {start_of(undone.label)}", *undone.restored]))
+    if undone.restored or not undone.conflicts:
+        desk.tell("\n  ".join([f"Undid: {start_of(undone.label)}", *undone.restored]))
     for warning in undone.warnings:
         desk.launcher.warn(warning)
-    undone.raise_if_incomplete()
+    if undone.leftovers and only is None:
+        raise HiError(undone.leftovers)
+    if undone.leftovers:
+        desk.launcher.warn(undone.leftovers)
 
 
 async def reload(desk: Desk) -> None:
     launcher, before = desk.launcher, desk.launcher.config
+    launcher.ask_again()
     await launcher.load()
     try:
         await desk.use(desk.choice)
@@ -118,13 +132,7 @@ async def shell(desk: Desk, command: str) -> None:
     if not command:
         raise UsageError("put a command after the !, as in !git status")
     workspace = (await desk.equip()).workspace
-    if desk.front.asker is None:
-        # Anyone may have written a piped line, so it gets no more leave than the model does.
-        ruling = Permissions(workspace, desk.config.permission).judge(
-            "bash", Reach(command=command)
-        )
-        if ruling.verdict is not Verdict.GO:
-            raise UsageError(f"the piped command was not run: {ruling.reason}")
+    desk.guard_script(workspace, "bash", Reach(command=command))
     job = await workspace.shell.start(
         [workspace.shell.program, "-c", "--", command], keep=_SHOWN_BYTES
     )
@@ -134,12 +142,14 @@ async def shell(desk: Desk, command: str) -> None:
     finally:
         output = without_colours(job.take_output().decode(errors="replace"))
         output = workspace.keys.hide_in_excerpt(output).rstrip("\n")
-        desk.emit(Ran(output, status))
+        desk.emit(Ran(output))
     if not is_private:
         told = _RAN.format(
             ending=f"exit status {status}", command=command, output=clip(output, _TOLD_BYTES)
         )
-        desk.session.conversation.tell(told)
+        desk.session.conversation.add(Noted(Topic.COMMAND, told))
+    if status:
+        raise HiError(f"exit status {status}")
 
 
 def _git(desk: Desk, workspace: Workspace) -> Git:
@@ -151,6 +161,16 @@ async def _new_files(workspace: Workspace) -> list[str] | None:
     git = ReadOnlyGit(workspace.shell, workspace.root)
     listed = await git.run("ls-files", "-z", "--others", "--exclude-standard")
     return listed.names if listed.status == 0 else None
+
+
+def _without_secrets(diff: str) -> str:
+    def shown(section: re.Match[str]) -> str:
+        names = (name.strip('"') for name in section[1].split())
+        return f"{section[1]}\n[not shown]\n" if any(map(roles.is_secret, names)) else section[0]
+
+    return re.sub(
+        r"^(diff --git .*)\n(?:(?!diff --git |New files, ).*\n?)*", shown, diff, flags=re.M
+    )
 
 
 def _as_added(workspace: Workspace, name: str) -> list[str]:

@@ -12,6 +12,8 @@ from hi.commands.events import ChatEvent, Sent, Settled
 from hi.llm.messages import NO_USAGE, Reply, Role, ToolCall
 from hi.llm.provider import TextDelta
 
+_SUBJECTS = ("command", "pattern", "path")
+
 
 def retold(entries: Iterable[Entry]) -> Iterator[ChatEvent]:
     calls: dict[str, ToolCall] = {}
@@ -30,7 +32,9 @@ def retold(entries: Iterable[Entry]) -> Iterator[ChatEvent]:
             case Said(message):
                 for result in message.results:
                     if call := calls.get(result.call_id):
-                        subject = next(iter(call.arguments.values()), "")
+                        subject = next(
+                            (call.arguments[k] for k in _SUBJECTS if k in call.arguments), ""
+                        )
                         yield events.ToolStarted(call, str(subject))
                         yield events.ToolEnded(call, result)
     yield Settled(was_stopped=False)

@@ -15,7 +15,7 @@ from hi.config.validation import nearest
 from hi.errors import UsageError
 
 # Not a path such as /etc/hosts, nor the start of a comment.
-_COMMAND = re.compile(r"/(?:(skill:)|([a-z][\w.-]*|\??)(?:\s+|$))(.*)", re.IGNORECASE | re.DOTALL)
+_COMMAND = re.compile(r"/(?:(skill:)|([a-z][^\s/]*|\??)(?:\s+|$))(.*)", re.IGNORECASE | re.DOTALL)
 
 
 class Command(NamedTuple):
@@ -53,7 +53,7 @@ COMMANDS = (
     Command("model", "[NAME]", "Switch model, or pick from the live list", models.model),
     Command("provider", "[NAME|add|edit]", "List, switch, add or edit profiles", models.provider,
             more_values=models.place_names),
-    Command("effort", "[LEVEL]", "Show or set how much the model reasons", models.effort,
+    Command("effort", "[LEVEL|default]", "Show or set how much the model reasons", models.effort,
             more_values=lambda desk: Effort),
     Command("thinking", "[on|off]", "Show or hide the reasoning", models.thinking, is_instant=True),
     Command("verify", "[COMMAND|auto|off]", "Show or set the check that turns must pass",
@@ -104,10 +104,10 @@ def understand(text: str) -> Order:
         return Order(lambda desk: project.shell(desk, text[1:]))
     if not (found := _COMMAND.fullmatch(text)):
         return Order(lambda desk: turns.message(desk, text), is_message=True)
-    name, argument = (found[1] or found[2].strip("?") or "help").lower(), found[3].strip()
+    name, argument = (found[1] or found[2].lstrip("?") or "help").lower(), found[3].strip()
     if name not in BY_NAME:
         guess = next((n for n in BY_NAME if n.startswith(name)), None) or nearest(name, BY_NAME)
-        hint = f"did you mean /{guess}?" if guess else "see /help, or start a message otherwise"
+        hint = f"did you mean /{guess}?" if guess else "see /help, or put it in quotes"
         raise UsageError(f"there is no command /{name}; {hint}")
     command = BY_NAME[name]
     if argument and not command.usage:

@@ -3,12 +3,13 @@
 import shlex
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 
 import trio
 
 from hi.agent.context.guides import Guides
-from hi.agent.endings import Ending, TurnResult
-from hi.agent.session.entries import Retracted
+from hi.agent.session.conversation import Topic
+from hi.agent.session.entries import Asked, Noted, Retracted
 from hi.agent.style import StyleName, choose_style
 from hi.agent.task import MOST_TEXT_BYTES, Task, TextFile, load_file, make_task, words_in
 from hi.agent.turn import run_turn
@@ -20,17 +21,21 @@ from hi.commands.project import take_back
 from hi.config.validation import nearest
 from hi.errors import HiError, UsageError, first_in
 from hi.llm.provider import Progress
+from hi.tools.tool import Reach
 from hi.workspace.listing import project_files
 from hi.workspace.undo import NothingToUndo
 
 _STOPPED = "The user stopped you here. Do not go on with that work unless they ask for it."
-_GO_AHEAD = "The plan is accepted. Implement it now. The request was: {request}"
+_GO_AHEAD = "The plan is accepted as it now stands. Implement it. It was made for: {request}"
 _INIT = """\
 Write HI.md, a guide to this project for a coding agent that starts each session knowing nothing.
 Look through the project first. Give what it is, the exact commands to build, test and lint it, \
 its layout, and the conventions that are not obvious from any one file.
 State only what you have seen, in under 60 lines. If HI.md exists, keep all in it that is still \
 true. Change no other file."""
+_CARRY_OUT = Question(
+    "Carry out this plan?", "", {"y": "yes", "n": "keep planning"}, by_message="n"
+)
 _LISTED_FILES = 150
 _MEMORY_SECONDS = 60
 
@@ -55,17 +60,26 @@ async def retry(desk: Desk) -> None:
     if last.checkpoint:
         with suppress(NothingToUndo):
             await take_back(desk, only=last.checkpoint)
+    task = last.task
     if last.number == len(conversation.requests):
+        added = (each.text for each in conversation.additions)
+        task = replace(task, text="\n\n".join([task.text, *added]))
+        since = takewhile(lambda each: not isinstance(each, Asked), reversed(conversation.entries))
+        commands = [
+            each for each in since if isinstance(each, Noted) and each.topic == Topic.COMMAND
+        ]
         conversation.add(Retracted())
+        for entry in reversed(commands):
+            conversation.add(entry)
         desk.rewound(is_shown=True)
-    desk.emit(Sent(words_in(last.task.text)))
-    await _work_on(desk, last.task)
+    desk.emit(Sent(words_in(task.text)))
+    await _work_on(desk, task)
 
 
 async def plan(desk: Desk, words: str) -> None:
     match words.lower():
         case "off":
-            desk.company.wants_plan = False
+            desk.company.wants_plan, desk.planned = False, ""
             desk.tell("Planning is off: the model may change files again.")
         case "accept":
             await _carry_out(desk)
@@ -120,21 +134,24 @@ async def note_lessons(desk: Desk) -> None:
 
 
 async def _work_on(desk: Desk, task: Task) -> None:
-    result = await _turn(desk, task)
-    if desk.company.wants_plan and result.ending is Ending.COMPLETE and desk.front.asker:
-        question = Question("Carry out this plan?", answers={"y": "yes", "n": "keep planning"})
-        if await desk.front.asker.decide(question) == "y":
+    named = Reach(reads=tuple(file.name for file in task.files))
+    desk.guard_script((await desk.equip()).workspace, "read", named)
+    await _turn(desk, task)
+    if desk.company.wants_plan:
+        desk.planned = desk.planned or task.text
+        if desk.front.asker and await desk.front.asker.decide(_CARRY_OUT) == "y":
             await _carry_out(desk)
 
 
 async def _carry_out(desk: Desk) -> None:
-    if not (desk.company.wants_plan and desk.last):
+    if not (desk.company.wants_plan and desk.planned):
         raise UsageError("there is no plan to accept; ask for one with /plan TASK")
-    desk.company.wants_plan = False
-    await _turn(desk, Task(_GO_AHEAD.format(request=desk.last.task.text)))
+    task = Task(_GO_AHEAD.format(request=desk.planned))
+    desk.company.wants_plan, desk.planned = False, ""
+    await _turn(desk, task)
 
 
-async def _turn(desk: Desk, task: Task, *, checks: bool = True) -> TurnResult:
+async def _turn(desk: Desk, task: Task, *, checks: bool = True) -> None:
     """Raises HiError if it fails."""
     conversation = desk.session.conversation
     desk.last = last = LastTurn(task, len(conversation.requests) + 1)
@@ -159,4 +176,4 @@ async def _turn(desk: Desk, task: Task, *, checks: bool = True) -> TurnResult:
     desk.has_lessons |= style is StyleName.TOOLS and desk.front.asker is not None
     desk.emit(Answered(result))
     result.raise_if_failed()
-    return result
+    last.is_done = True

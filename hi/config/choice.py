@@ -73,7 +73,7 @@ class Chooser:
         """For a profile or provider that the user moves to. Whatever the flags and variables say
         of the first endpoint, its key above all, stays there."""
         name, config = name.lower(), self._config
-        if name == self.place:
+        if name == self.place and (name == self._profile_name or name not in config.profiles):
             return self
         env = {k: v for k, v in self._env.items() if k not in ("HI_API_KEY", *_VARIABLES.values())}
         if name in config.profiles:
@@ -82,6 +82,10 @@ class Chooser:
             raise _unknown("profile or provider", name, sorted({*config.profiles, *providers}))
         flags = self._carried_flags() | {"provider": name}
         return Chooser(replace(config, default_profile=None), env, flags)
+
+    def without_first_key(self) -> "Chooser":
+        env, flags = _without(dict(self._env), "HI_API_KEY"), _without(self._flags, "api_key")
+        return Chooser(self._config, env, flags, self._asked_for)
 
     @property
     def place(self) -> str:

@@ -60,3 +60,7 @@ class Model:
     @property
     def host(self) -> str:
         return urlsplit(self.base_url or "").hostname or ""
+
+    @property
+    def where(self) -> str:
+        return self.host or "hi's own engine"

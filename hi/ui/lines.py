@@ -2,6 +2,7 @@
 
 import os
 import select
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,7 @@ from hi.ui.screen import Screen
 
 _STDIN = 0
 _PATIENCE_SECONDS = 2
+_LONGEST_LINE_BYTES = 4095 if sys.platform == "linux" else 1023
 _PASTE_GAP_SECONDS = 0.05
 
 
@@ -82,9 +84,14 @@ class DumbLines(Lines):
         while await _is_more_coming():
             while await _is_more_coming():
                 lines.append(await self._line())
-            self._screen.line(f"[{len(lines)} lines pasted; Enter sends them]", "dim")
+            self._screen.line(f"[{len(lines)} lines came together; Enter sends them as one]", "dim")
             lines.append(await self._line())
         self._screen.note_line_ended()
+        if any(len(line.encode()) >= _LONGEST_LINE_BYTES for line in lines):
+            chat.complain(
+                "the terminal has cut a line short; put the text in a file, and name that"
+            )
+            return ""
         return "\n".join(lines)
 
     async def _chunk(self) -> bytes:

@@ -84,9 +84,8 @@ class Plain(OneShotView):
             case chat.Listed(rows):
                 self._err.end_line()
                 self._out.table(rows)
-            case chat.Ran(output, status):
+            case chat.Ran(output):
                 self._say(output)
-                self._line(f"exit status {status}" if status else "", "red")
             case chat.Answered(result):
                 self.show_result(result)
                 self.show_usage()

@@ -9,9 +9,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.application import create_app_session, run_in_terminal
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import is_searching
 from prompt_toolkit.history import InMemoryHistory
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.shortcuts import CompleteStyle
@@ -20,6 +18,7 @@ from hi.commands.chat import Chat
 from hi.ui.history import History
 from hi.ui.keyboard import Keyboard
 from hi.ui.lines import Lines
+from hi.ui.writing import writing_keys
 
 
 class Prompt(Lines):
@@ -27,7 +26,7 @@ class Prompt(Lines):
         ("Alt-Enter, \\ Enter", "New line"),
         ("Tab", "Complete"),
         ("Up, Down, Ctrl-R", "Recall or search what you sent"),
-        ("Ctrl-X Ctrl-E", "Write in $EDITOR"),
+        ("Ctrl-G", "Write in $EDITOR"),
         ("Ctrl-C", "Stop the turn; when idle, twice leaves"),
     )
 
@@ -76,8 +75,7 @@ class Prompt(Lines):
                 completer=_Completer(chat),
                 complete_style=CompleteStyle.READLINE_LIKE,
                 complete_while_typing=False,
-                key_bindings=_bindings(),
-                enable_open_in_editor=True,
+                key_bindings=writing_keys(chat.complain),
                 enable_suspend=True,
                 tempfile_suffix=".md",
             )
@@ -109,22 +107,3 @@ class _Completer(Completer):
     def get_completions(self, document: Document, _: CompleteEvent) -> Iterator[Completion]:
         for each in self._chat.complete(document.text_before_cursor):
             yield Completion(each.text, -each.replaced)
-
-
-def _bindings() -> KeyBindings:
-    keys = KeyBindings()
-
-    @keys.add("escape", "enter")
-    def _(event: KeyPressEvent) -> None:
-        event.current_buffer.insert_text("\n")
-
-    @keys.add("enter", filter=~is_searching)
-    def _(event: KeyPressEvent) -> None:
-        buffer = event.current_buffer
-        if buffer.document.char_before_cursor == "\\":
-            buffer.delete_before_cursor()
-            buffer.insert_text("\n")
-        else:
-            buffer.validate_and_handle()
-
-    return keys

@@ -1,13 +1,14 @@
 """Questions on the terminal, answered with a line or a key. Waiting for one can be cancelled."""
 
 import os
+import select
 import termios
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 import trio
 
-from hi.commands.front import Dismissed, Field, Menu, Question
+from hi.commands.front import TYPING_SECONDS, Dismissed, Field, Menu, Question
 from hi.errors import UsageError
 from hi.ui.diffs import coloured
 from hi.ui.screen import Screen
@@ -30,13 +31,19 @@ class Questions:
             self._screen.line(line.text, line.tone)
         keys = ", ".join(f"{key}: {meaning}" for key, meaning in question.answers.items())
         with _local_modes(off=termios.ECHO | termios.ICANON):
-            # What was typed before the question appeared is no answer to it.
-            termios.tcflush(_STDIN, termios.TCIFLUSH)
-            self._screen.show(f"{question.prompt} [{keys}] ", "bold")
-            typed = (await _read()).strip().lower()
-        key = {"yes": "y", "no": "n"}.get(typed, typed)
+            if early := (await _read_until_pause(0)).strip():
+                self._screen.line(f"This was typed before, so it is left out: {early}", "yellow")
+            while True:
+                self._screen.end_line()
+                self._screen.show(f"{question.prompt} [{keys}] ", "bold")
+                typed = await _read()
+                if "\n" not in typed:
+                    typed += await _read_until_pause(TYPING_SECONDS)
+                if (key := question.answer_in(typed)) or not typed.strip(" \n\x04\x1b"):
+                    break
+                self._screen.show(f"{typed.strip()} is no answer")
         self._screen.show(f"{question.answers.get(key, 'no answer')}\n")
-        return key if key in question.answers else ""
+        return key
 
     async def pick(self, menu: Menu) -> str:
         rows = menu.rows
@@ -69,8 +76,8 @@ class Questions:
     async def _enter(self, field: Field) -> str:
         if field.choices:
             return await self.pick(Menu(field.label, [(c,) for c in field.choices], field.value))
-        notes = [field.hint.replace("blank", "-") if field.value else field.hint]
-        notes = [*filter(None, notes), *["not shown"] * field.is_secret]
+        notes = ["- clears it"] if field.value else [field.hint] * bool(field.hint)
+        notes += ["not shown"] * field.is_secret
         prompt = field.label + f" ({'; '.join(notes)})" * bool(notes)
         prompt += f" [{field.value}]" if field.value else ":"
         while True:
@@ -87,7 +94,7 @@ class Questions:
             self._screen.end_line()
             self._screen.show(f"{prompt} ", "bold")
             line = await _read()
-        if not line:
+        if not line or line.strip() in ("\x1b", "/exit", "/quit"):
             raise Dismissed
         self._screen.note_line_ended()
         return line.strip()
@@ -96,6 +103,18 @@ class Questions:
 async def _read() -> str:
     await trio.lowlevel.wait_readable(_STDIN)
     return os.read(_STDIN, 4096).decode(errors="replace")
+
+
+async def _read_until_pause(seconds: float) -> str:
+    typed = ""
+    while True:
+        with trio.move_on_after(seconds):
+            await trio.lowlevel.wait_readable(_STDIN)
+        if not (select.select([_STDIN], [], [], 0)[0] and (more := await _read())):
+            return typed
+        typed += more
+        if seconds and "\n" in more:
+            return typed
 
 
 @contextmanager

@@ -42,9 +42,10 @@ class Undone:
     """Files that changed again after the turn, and stay as they are."""
     warnings: tuple[str, ...]
 
-    def raise_if_incomplete(self) -> None:
-        if names := ", ".join(self.conflicts):
-            raise HiError(f"changed since the turn, so left as they are: {names}")
+    @property
+    def leftovers(self) -> str:
+        names = ", ".join(self.conflicts)
+        return names and f"changed since the turn, so left as they are: {names}"
 
 
 async def undo(workspace: Workspace, *, only: str | None = None) -> Undone:

@@ -200,11 +200,6 @@ def test_a_command_is_shown_to_the_model_unless_it_has_two_marks(script, server,
     assert "private" not in said(server) and "sk-first" not in done.stdout + done.stderr
 
 
-def test_a_piped_command_obeys_the_users_rules(script, project, hi):
-    fill(user_config_file(hi.env).parent, {"config.toml": 'permission.deny = ["bash: touch *"]'})
-    assert "was not run" in script("!touch x").stderr and not (project / "x").exists()
-
-
 def test_init_writes_a_guide_that_the_next_turn_gets(script, server, repository):
     server.will(call("write", path="HI.md", content="Use tabs."), say("Wrote it."), say("Ok."))
     script("/init", "hello", flags=["--verify", "true"])
@@ -295,3 +290,72 @@ def test_a_retraction_is_a_line_of_the_session_file(script, server, hi):
     (path,) = Path(hi.env["XDG_DATA_HOME"]).glob("hi/sessions/*")
     types = [json.loads(line)["type"] for line in path.read_text().splitlines()]
     assert types == ["session", "request", "message", "retraction", "request", "message"]
+
+
+@pytest.mark.parametrize("text", ["/skil:foo", "/model:x", "/help?", "/exit;"])
+def test_a_command_with_a_slip_in_it_is_no_message(text):
+    with pytest.raises(UsageError, match="did you mean"):
+        understand(text)
+
+
+def test_a_script_runs_and_attaches_only_what_the_model_may(script, server, project, hi):
+    rules = 'permission.deny = ["bash: touch *", "read: private.txt"]'
+    fill(user_config_file(hi.env).parent, {"config.toml": rules})
+    fill(project, {"private.txt": "mine"})
+    done = script("/verify touch x", "explain @private.txt", "!touch x")
+    assert done.stderr.count("refused in a script") == 3 and server.requests == []
+    assert not (project / "x").exists() and script("!false").returncode == 1
+
+
+def test_a_script_commits_no_failed_turn(script, server, repository):
+    server.will(FIX, say("Done."))
+    done = script("/verify false", "fix it", "/commit done", flags=["--max-verify", "0"])
+    assert "nothing was committed" in done.stderr
+    assert git(repository, "status", "--short") == " M calc.py\n"
+
+
+def test_a_tracked_secret_is_in_no_diff(script, server, repository):
+    fill(repository, {".env": "TOKEN=old\n"})
+    git(repository, "add", ".")
+    fill(repository, {".env": "TOKEN=hunter2\n", "calc.py": FIXED})
+    server.will(say("Change things"))
+    done = script("/diff", "/commit")
+    assert "hunter2" not in done.stdout + said(server) and "a + b" in said(server)
+
+
+def test_retry_keeps_the_users_commands_and_later_edits(script, server, repository):
+    server.will(FIX, say("Wrong."), say("Better."))
+    done = script("fix it", "!echo '# mine' | tee -a calc.py", "/retry")
+    assert "left as they are: calc.py" in done.stderr and "Undid" not in done.stdout
+    assert "# mine" in said(server) and "Wrong." not in said(server)
+
+
+def test_the_plan_that_is_accepted_is_for_the_first_request(script, server):
+    server.will(say("Hi."), say("1. A."), say("Because."), say("Done."))
+    done = script("hello", "/plan", "/plan accept", "add a flag", "why?", "/plan accept")
+    assert "no plan to accept" in done.stderr and server.last_said().endswith("for: add a flag")
+
+
+def test_a_lean_model_sees_a_commands_output(script, server):
+    server.will(say("Seen."))
+    script("!echo $((6 * 7))", "what was that?", flags=["--style", "lean"])
+    assert "\n42" in server.last_said()
+
+
+def test_the_first_key_follows_no_edit_of_the_config(script, server, spare, hi):
+    del hi.env["HI_BASE_URL"]
+    hi.env["HI_API_KEY"] = "sk-first-1234"
+    config = user_config_file(hi.env)
+    texts = {config.name: server.url, "next": spare.url}
+    fill(config.parent, {name: f'default.base_url = "{url}"' for name, url in texts.items()})
+    server.will(say("One."))
+    spare.will(say("Two."))
+    script("a", f"!!mv {config.parent}/next {config}", "/reload", "b")
+    assert server.headers[0]["Authorization"] and spare.headers[0]["Authorization"] is None
+
+
+def test_a_profile_may_have_the_name_of_the_provider_in_use(script, spare, hi):
+    config = f'[profiles.openai]\nbase_url = "{spare.url}"\nmodel = "x"'
+    fill(user_config_file(hi.env).parent, {"config.toml": config})
+    spare.will(say("There."))
+    assert script("/provider openai", "go").stdout.endswith("There.\n")

@@ -213,6 +213,8 @@ def test_the_provider_form_adds_and_edits_a_profile(start, spare, hi):
     user.sees("Profile far", spare.url)
     elsewhere = spare.url.replace("127.0.0.1", "localhost")
     user.press("Tab", "other", "Tab", "C-u", elsewhere, "Tab", "Enter")
+    user.sees("Remove the saved key")
+    user.press("y")
     user.sees("hi · other")
     user.send("go")
     user.sees("Keyless.")
@@ -451,3 +453,55 @@ def test_ctrl_z_restores_the_terminal_and_fg_redraws(start):
     user.type("fg\n")
     user.sees("> a draft", "provider:")
     assert user.fact("alternate_on") == user.fact("mouse_any_flag") == "1"
+
+
+def test_a_sentence_that_starts_with_y_accepts_no_plan(start, server):
+    server.will(say("1. A."), say("1. A. 2. Tests."))
+    user = start()
+    user.send("/plan add a flag")
+    user.sees("Carry out this plan?")
+    user.press("y")
+    user.press("o", "u")
+    user.send(" forgot the tests")
+    user.sees("2. Tests.", "Carry out this plan?")
+    user.type("no\r")
+    user.sees("planning: read-only", gone=["Carry out", "queued"])
+    assert asked(server) == ["add a flag", "you forgot the tests"]
+
+
+def test_steering_stops_at_a_command_and_is_kept_by_retry(start, server, drip):
+    server.will(say("Noted."), say("Again."), say("Fresh."))
+    user = start()
+    for text in ("first", "never B", "/retry", "later"):
+        user.send(text)
+    user.press("C-s")
+    user.sees("next step: never B", "queued: /retry", "queued: later")
+    drip.say("One.")
+    drip.end()
+    user.sees("Fresh.")
+    assert asked(server) == ["first", "never B", "first\n\nnever B", "later"]
+
+
+def test_the_form_minds_variables_and_an_untrusted_project(shell, project, hi):
+    own = '[profiles.a]\nbase_url = "http://127.0.0.1:${A}/v1"\napi_key = "sk-saved-1234"\n'
+    config = user_config_file(hi.env)
+    fill(config.parent, {config.name: own})
+    fill(project, {"hi.toml": 'profiles.a.model = "theirs"'})
+    shell.start("env", "A=1", "B=2", "EDITOR=x '", "hi")
+    shell.sees("Trust these")
+    shell.press("n")
+    shell.sees("provider:")
+    shell.send("/provider edit a")
+    shell.sees(":${A}/v1", "Profile a", gone=["theirs"])
+    shell.press("Tab", "Tab", "C-u", "http://127.0.0.1:${B}/v1", "Tab", "Enter")
+    shell.sees("Remove the saved key")
+    shell.press("y")
+    shell.sees("Saved in")
+    assert (
+        config.read_text()
+        == '[profiles.a]\nbase_url = "http://127.0.0.1:${B}/v1"\nprovider = "openai"\n'
+    )
+    shell.press("C-g")
+    shell.sees("$EDITOR cannot be read")
+    shell.type("/relo\r")
+    shell.sees("Trust these")

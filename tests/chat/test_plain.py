@@ -9,7 +9,7 @@ import pytest
 
 from hi.config.paths import user_config_file
 from tests.agent.helpers import has_ended, needs, pid_in, terminal
-from tests.agent.server import call, say
+from tests.agent.server import call, fragment, say
 from tests.chat.test_full_screen import FORTY, HANG, asked, assert_restored
 
 pytestmark = needs("tmux")
@@ -18,7 +18,7 @@ pytestmark = needs("tmux")
 @pytest.fixture(params=["--plain", "TERM=dumb"])
 def user(request, start):
     is_flag = request.param.startswith("-")
-    started = start(request.param) if is_flag else start(env=[request.param])
+    started = start("--ask", request.param) if is_flag else start("--ask", env=[request.param])
     started.sees("\n>\n")
     return started
 
@@ -37,6 +37,8 @@ def test_a_paste_waits_for_enter(user, server):
 def test_ctrl_c_stops_the_turn_and_when_idle_twice_leaves(user, server, project):
     server.will(HANG)
     user.send("go")
+    user.sees("Allow this?")
+    user.press("y")
     command = pid_in(project / "pid")
     user.press("C-c")
     user.sees("stopped\n>\n")
@@ -89,3 +91,18 @@ def test_completion_history_the_picker_and_the_form(start, server, hi):
     saved = '[profiles.mine]\nprovider = "ollama"\nmodel = "q"\napi_key_env = "MY_KEY"\n'
     assert user_config_file(hi.env).read_text().endswith(saved)
     assert not re.search("Traceback|WARNING", user.scrollback)
+
+
+def test_neither_early_typing_nor_a_sentence_answers_a_question(user, server, drip, project):
+    server.will(say("Over."))
+    user.send("go")
+    user.type("yes\n")
+    drip.send(fragment("bash", '{"command": "touch x"}', index=0, id="a"))
+    drip.end("tool_calls")
+    user.sees("left out: yes", "Allow this?")
+    user.press("y")
+    user.type("ou should not")
+    user.sees("you should not is no answer")
+    user.press("n")
+    user.sees("Over.")
+    assert not (project / "x").exists()

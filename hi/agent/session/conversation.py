@@ -17,6 +17,8 @@ class Topic(StrEnum):
     PLAN = "plan"
     DECISION = "decision"
     FAILURE = "failure"
+    COMMAND = "command"
+    """One that the user ran, with its output. The model reads it as a message."""
 
 
 class Measure(NamedTuple):
@@ -45,6 +47,7 @@ class Conversation:
         """All that the user has asked, summarized or not."""
         self.additions: list[Message] = []
         """What the user added to the last request while its turn ran."""
+        self._commands: list[Message] = []
         self.plan = ""
         self.decisions: list[str] = []
         self.failure = ""
@@ -78,6 +81,8 @@ class Conversation:
         for message in takewhile(lambda each: each is not self.requests[-1], self.messages):
             if message in self.requests:
                 lines.append(f"User: {message.text}")
+            elif message in self._commands:
+                lines.append(message.text)
             elif message.role is Role.ASSISTANT and not message.calls:
                 lines.append(f"You: {message.text}")
         return "\n".join(lines)
@@ -112,6 +117,9 @@ class Conversation:
                 self.failure = text
             case Noted(Topic.DECISION, text):
                 self.decisions.append(text)
+            case Noted(Topic.COMMAND, text):
+                self._commands.append(Message.user(text))
+                self._append(self._commands[-1])
             case Saw(digests):
                 self.seen |= digests
             case Compacted(messages, recap, summary):

@@ -19,7 +19,10 @@ def title(desk: Desk | None, width: int) -> Row:
     if desk is None:
         return rule(width, name)
     model, spent, (used, window) = desk.models.model, desk.models.spent, desk.context
-    name += (DIM, " · "), (BOLD, model.name.rpartition("/")[2] or "no model")
+    name += (
+        (DIM, " · "),
+        (BOLD, desk.launcher.keys.hide(model.name).rpartition("/")[2] or "no model"),
+    )
     name += [(DIM, f" · {model.effort}")] if model.effort else []
     context = f"{used / window:.0%} of {thousands(window)}" if window else thousands(used)
     is_tight = window and used >= _NEARLY_FULL * window
@@ -74,5 +77,5 @@ def modes(desk: Desk | None) -> list[Span]:
     if desk.company.wants_plan:
         return [(f"bold {WARNING}", "planning: read-only")]
     check = desk.config.verify
-    command = check.command or "auto" * check.auto
+    command = desk.launcher.keys.hide(check.command or "auto" * check.auto)
     return [(DIM, f"check: {start_of(command, 28)}" if command else "no check")]

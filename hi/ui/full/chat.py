@@ -15,7 +15,7 @@ from prompt_toolkit.keys import Keys
 from prompt_toolkit.mouse_events import MouseButton, MouseEvent, MouseEventType
 
 from hi.commands.chat import Chat
-from hi.commands.front import Menu
+from hi.commands.front import TYPING_SECONDS, Menu
 from hi.ui.full import bars
 from hi.ui.full.dialogs import Decision, Form, Picker
 from hi.ui.full.front import FullFront
@@ -26,8 +26,6 @@ from hi.ui.history import History
 from hi.ui.keyboard import ESC
 from hi.ui.rows import DIM, WARNING, Row, spread
 
-# A letter this soon after the last is part of a message, and no answer to a question.
-_TYPING_SECONDS = 0.7
 _WHEEL_ROWS = 3
 
 
@@ -35,7 +33,7 @@ class ChatPage:
     def __init__(self, chat: Chat, front: FullFront, history: History) -> None:
         self._chat = chat
         self._front = front
-        self._box = InputBox(self._send, history, chat.complete)
+        self._box = InputBox(self._send, chat.complain, history, chat.complete)
         self._search: Picker | None = None
         self._may_leave = False
         self._everywhere = self._global_bindings()
@@ -74,19 +72,16 @@ class ChatPage:
 
     def rows(self, width: int, height: int) -> Sequence[Row]:
         transcript = self._front.feed.transcript
-        pinned: list[Row] = []
-        if panel := self._panel:
-            edge, *foot = panel.rows(width, height - 3)
-        else:
-            foot = self._foot(width, height)
-            pinned = self._pinned(width, height, len(foot))
-        room = height - len(pinned) - len(foot) - 3
+        panel = self._panel
+        foot = panel.rows(width, height - 3) if panel else self._foot(width, height)
+        pinned = [] if panel else self._pinned(width, height, len(foot))
+        room = height - len(pinned) - len(foot) - (2 if panel else 3)
         if room < 0:
             return [*pinned, *foot][-height:] if pinned else foot
         body = transcript.rows(width, room)
-        edge = edge if panel else self._status(width)
+        status = [] if panel else [self._status(width)]  # after the body, whose place it tells
         title = bars.title(self._chat.desk, width)
-        return [title, *body, *[()] * (room + 1 - len(body)), *pinned, edge, *foot]
+        return [title, *body, *[()] * (room + 1 - len(body)), *pinned, *status, *foot]
 
     def on_mouse(self, event: MouseEvent) -> None:
         match event.event_type:
@@ -156,19 +151,32 @@ class ChatPage:
 
     def _may_answer(self) -> bool:
         box = self._box
-        since = max(box.typed_at, self._front.asked_at) if box.buffer.text else 0
-        return self._decision is not None and time.monotonic() - since > _TYPING_SECONDS
+        is_typing = box.buffer.text and time.monotonic() - box.typed_at < TYPING_SECONDS
+        return self._decision is not None and not is_typing
 
     def _answer(self, event: KeyPressEvent) -> None:
-        assert self._decision
-        if event.data.lower() in self._decision.question.answers:
-            self._decision.answer(event.data.lower())
-        elif event.data.isprintable():
-            self._box.buffer.insert_text(event.data)
+        """The key goes into the draft, and is taken out again as the answer if none follows."""
+        box, decision = self._box, self._decision
+        if event.data.isprintable():
+            box.buffer.insert_text(event.data)
+        draft, answer = box.buffer.document, decision and decision.question.answer_in(event.data)
+
+        def settle() -> None:
+            if decision and answer and self._decision is decision and box.buffer.document == draft:
+                box.buffer.delete_before_cursor()
+                decision.answer(answer)
+
+        self._front.terminal.later(TYPING_SECONDS, settle)
 
     def _send(self, text: str) -> None:
+        decision = self._decision
+        if decision and (answer := decision.question.answer_in(text)):
+            decision.answer(answer)
+            return
         self._front.feed.transcript.follow()
         self._chat.send(text)
+        if decision and decision.question.by_message:
+            decision.answer(decision.question.by_message)
 
     def _steer(self) -> None:
         """The draft, or with none, all that is queued."""

@@ -134,11 +134,9 @@ class Feed:
             case chat.Listed(rows):
                 self._read_from_start()
                 self._add("", Listing([[*map(self._keys.hide, row)] for row in rows]))
-            case chat.Ran(output, status):
+            case chat.Ran(output):
                 self._end_all()
                 self._add_lines("told", self._lines(output or "[no output]", "" if output else DIM))
-                if status:
-                    self._note(f"exit status {status}", BAD, "✗ ")
             case chat.Answered(result):
                 self._conclude(result)
             case chat.Settled(was_stopped):

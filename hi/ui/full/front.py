@@ -1,6 +1,5 @@
 """The full screen as a chat sees it: events go to the feed, and a question opens a dialog."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -38,18 +37,17 @@ class FullFront:
         self.shows_reasoning = True
         self.feed = Feed(keys, lambda: self.shows_reasoning)
         self.dialog: Dialog | None = None
-        self.asked_at = 0.0
-        self._terminal = terminal
+        self.terminal = terminal
         self._env = env
         self._secrets = keys
         self._waiting = trio.CancelScope()
 
     def show(self, event: ChatEvent) -> None:
         self.feed.show(event)
-        self._terminal.refresh()
+        self.terminal.refresh()
 
     async def copy(self, text: str) -> None:
-        await clipboard.copy(text, self._env, self._terminal.send)
+        await clipboard.copy(text, self._env, self.terminal.send)
 
     async def decide(self, question: Question) -> str:
         hidden = question._replace(detail=self._secrets.hide(question.detail))
@@ -75,14 +73,14 @@ class FullFront:
             self.dialog = None  # at once, so that the very next key is no longer its own
             self.dismiss()
 
-        self.dialog, self.asked_at = make(answer), time.monotonic()
-        self._terminal.refresh()
+        self.dialog = make(answer)
+        self.terminal.refresh()
         try:
             with trio.CancelScope() as self._waiting:
                 await trio.sleep_forever()
         finally:
             self.dialog = None
-            self._terminal.refresh()
+            self.terminal.refresh()
         if not answers:
             raise Dismissed
         return answers[0]

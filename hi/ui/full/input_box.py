@@ -1,18 +1,20 @@
 """Where a message is written: several lines, with history, completion and the user's editor."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.key_binding import KeyBindings, merge_key_bindings
 
 from hi.commands.completion import Completion
 from hi.ui.full.field import editing
 from hi.ui.full.table import Table
 from hi.ui.history import History
 from hi.ui.rows import ACCENT, Row
+from hi.ui.writing import writing_keys
 
 _MENU_ROWS = 8
 
@@ -21,6 +23,7 @@ class InputBox:
     def __init__(
         self,
         send: Callable[[str], None],
+        complain: Callable[[str], None],
         history: History,
         complete: Callable[[str], Sequence[Completion]] = lambda before: (),
     ) -> None:
@@ -30,7 +33,7 @@ class InputBox:
             on_cursor_position_changed=lambda _: self._forget_menu(),
         )
         self.history = history
-        self.keys = self._bindings()
+        self.keys = merge_key_bindings([self._bindings(), writing_keys(complain)])
         self.typed_at = 0.0
         self._send = send
         self._complete = complete
@@ -76,26 +79,18 @@ class InputBox:
         keys.add("enter")(lambda _: self._enter())
         keys.add("tab", filter=has_menu)(lambda _: self._accept())
         keys.add("tab", filter=~has_menu)(lambda _: self._forget_menu())
-        for chord in (("escape", "enter"), ("c-j",)):
-            keys.add(*chord)(lambda _: self.buffer.insert_text("\n"))
+        keys.add("c-j")(lambda _: self.buffer.insert_text("\n"))
         for key, step in {"up": -1, "c-p": -1, "down": 1, "c-n": 1}.items():
             keys.add(key)(lambda _, step=step: self._step(step))
-
-        @keys.add("c-g")
-        @keys.add("c-x", "c-e")
-        def _(event: KeyPressEvent) -> None:
-            self.buffer.open_in_editor()
-
         return keys
 
     def _enter(self) -> None:
-        buffer = self.buffer
         if self.has_menu and self._has_chosen:
             self._accept()
-        elif buffer.document.char_before_cursor == "\\":
-            buffer.delete_before_cursor()
-            buffer.insert_text("\n")
-        elif buffer.text.strip():
+            return
+        if len(self._completions or ()) == 1 and re.fullmatch(r"/\S+", self.buffer.text):
+            self._accept()  # the one command that it can be
+        if self.buffer.text.strip():
             self._send(self.take())
 
     def _accept(self) -> None:

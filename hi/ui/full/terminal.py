@@ -53,6 +53,7 @@ class Page(Protocol):
 
 class Terminal:
     page: Page
+    _nursery: trio.Nursery
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._depth = ColorDepth.MONOCHROME if env.get("NO_COLOR") else ColorDepth.ANSI_COLORS_ONLY
@@ -99,6 +100,13 @@ class Terminal:
     def refresh(self) -> None:
         self._is_stale.set()
 
+    def later(self, seconds: float, call: Callable[[], None]) -> None:
+        async def wait() -> None:
+            await trio.sleep(seconds)
+            call()
+
+        self._nursery.start_soon(wait)
+
     def send(self, sequence: str) -> None:
         self._output.write_raw(sequence)
         self._output.flush()
@@ -116,10 +124,10 @@ class Terminal:
 
     async def _host(self, main: Callable[[], Awaitable[None]]) -> None:
         with self._scope:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._paint)
+            async with trio.open_nursery() as self._nursery:
+                self._nursery.start_soon(self._paint)
                 await main()
-                nursery.cancel_scope.cancel()
+                self._nursery.cancel_scope.cancel()
         if self._fault:
             raise self._fault
 

@@ -3,25 +3,32 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import trio
 
 from hi import _hi
 from hi.errors import HiError
+from hi.local.form import Form
+from hi.local.masks import Compiler, Constraint
+from hi.local.reader import Reader
 from hi.local.request import (
+    Candidate,
     Ending,
     GenerationError,
     Piece,
     PromptTooLongError,
     Request,
     RequestError,
-    Text,
+    Token,
 )
 from hi.local.runner import Runner
+from hi.local.sandbox import Sandbox
 from hi.local.template import ChatTemplate
 from hi.local.text import ReplyText
-from hi.local.tokenizer import Tokenizer
+from hi.local.tokenizer import QUOTE, Tokenizer
+
+MAX_COUNTED_TOKENS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,8 @@ class Prompt:
 
     request: Request
     tokens: Sequence[int]
+    form: Form
+    constraint: Constraint | None  # at its start; each reply follows a copy
 
 
 class ChatModel:
@@ -38,46 +47,91 @@ class ChatModel:
     def __init__(self, path: Path, *, chat_template: str | None = None, **options: Any) -> None:
         """`chat_template` is Jinja source to use instead of the file's; `options` are the engine's.
 
-        Raises HiError.
+        A model whose own template is missing or of no use still serves raw prompts, and
+        `why_no_chat` says what is wrong. Raises HiError.
         """
+        sandbox = Sandbox()  # first, so that its process starts while the rest loads
         model = _hi.Model(path)
         metadata = model.metadata()
         try:
             self.tokenizer = Tokenizer(metadata)
-            source = chat_template or metadata.get("tokenizer.chat_template")
-            if not isinstance(source, str):
-                raise HiError("it has no chat template; use the model's instruct or chat version")
-            self._template = ChatTemplate(source, self.tokenizer)
         except HiError as error:
             raise HiError(f"cannot load {path}: {error}") from error
+        self._template: ChatTemplate | None = None
+        self.why_no_chat: str | None = None
+        source = metadata.get("tokenizer.chat_template") if chat_template is None else chat_template
+        try:
+            if not (source and isinstance(source, str)):
+                raise RequestError("the model has no chat template; is it the instruct version?")
+            self._template = ChatTemplate(source, self.tokenizer, sandbox)
+        except RequestError as error:
+            if chat_template is not None:
+                raise
+            self.why_no_chat = f"{error} (--chat-template FILE gives it another)"
+        # Whether the template has a syntax for calls. If not, a generic one serves.
+        self.has_own_tools = bool(self._template and self._template.has_own_tools)
+        self._ends = self.tokenizer.ends + (self._template.ends if self._template else [])
+        self._compiler = Compiler(self.tokenizer, self._ends)
         self.path = path
         self.n_parameters = model.n_parameters
-        self.has_own_tools = False  # the template has a syntax for calls; else a generic one serves
         self.engine = _hi.Engine(model, **options)
         self.runner = Runner(self.engine)
         self.context = self.runner.stats["context"]
 
     async def prepare(self, request: Request) -> Prompt:
         """Does all that can be refused, so call it before a stream starts. Raises RequestError."""
-        tokens = await trio.to_thread.run_sync(self._encode, request, abandon_on_cancel=True)
-        if len(tokens) >= self.context:
-            raise PromptTooLongError(str(len(tokens)), self.context)
-        return Prompt(request, tokens)
+        return await trio.to_thread.run_sync(self._prepare, request, abandon_on_cancel=True)
 
     async def count_tokens(self, request: Request) -> int:
         """The size of the prompt, even if it is too long to answer. Raises RequestError."""
-        return len(await trio.to_thread.run_sync(self._encode, request, abandon_on_cancel=True))
 
-    def _encode(self, request: Request) -> Sequence[int]:
-        text = self._template.render(request.messages) if request.raw is None else request.raw
+        def count() -> int:
+            return len(self._encode(self._render(request), max(self.context, MAX_COUNTED_TOKENS)))
+
+        return await trio.to_thread.run_sync(count, abandon_on_cancel=True)
+
+    def _prepare(self, request: Request) -> Prompt:
+        self._check_ids("the logit bias", list(request.sampling.logit_bias))
+        text = self._render(request)
+        if len(tokens := self._encode(text, self.context)) >= self.context:
+            raise PromptTooLongError(str(len(tokens)), self.context)
+        if self._template and request.raw is None and isinstance(text, str):
+            form = self._template.form(request, text)
+        else:
+            form = Form(schema=request.response_schema)
+        return Prompt(
+            request, tokens, form, None if form.is_free else self._compiler.constraint(form)
+        )
+
+    def _render(self, request: Request) -> str | Sequence[int]:
+        if request.raw is not None:
+            return (
+                request.raw.replace(QUOTE, 2 * QUOTE)
+                if isinstance(request.raw, str)
+                else request.raw
+            )
+        if not self._template:
+            raise RequestError(self.why_no_chat)
+        try:
+            return self._template.render(request)
+        except RecursionError as error:
+            raise RequestError("a tool's schema or a call is nested too deeply") from error
+
+    def _encode(self, text: str | Sequence[int], most: int) -> Sequence[int]:
         if not isinstance(text, str):
-            return text
-        # Tokenizing takes far more time and memory than the text, so a hopeless one is spared it.
-        if (fewest := len(text) // (self.tokenizer.longest_token + 1)) >= self.context:
+            self._check_ids("the prompt", tokens := text)
+        elif (fewest := len(text) // (self.tokenizer.longest_token + 1)) >= most:
+            # Tokenizing takes far more time and memory than the text, so a hopeless one is spared.
             raise PromptTooLongError(f"at least {fewest}", self.context)
-        if not (tokens := self.tokenizer.encode_prompt(text)):
+        else:
+            tokens = self.tokenizer.encode_prompt(text)
+        if not tokens:
             raise RequestError("the prompt is empty")
         return tokens
+
+    def _check_ids(self, owner: str, tokens: Sequence[int]) -> None:
+        if not all(0 <= token < len(self.tokenizer) for token in tokens):
+            raise RequestError(f"token ids in {owner} must be from 0 to {len(self.tokenizer) - 1}")
 
     async def reply(
         self, prompt: Prompt, on_piece: Callable[[Piece], Awaitable[None]], *, choice: int = 0
@@ -89,24 +143,40 @@ class ChatModel:
         """
         request = prompt.request
         sampling = replace(request.sampling, seed=(request.sampling.seed + choice) % 2**64)
-        text, count = ReplyText(request.stops), 0
-        with self.runner.generate(prompt.tokens, sampling, self._template.end_of_turn) as outputs:
+        constraint = prompt.constraint and prompt.constraint.copy()
+        text = ReplyText(request.stops)
+        reader, count, reasoned = Reader(prompt.form, text), 0, 0
+        with self.runner.generate(prompt.tokens, sampling, self._ends, constraint) as outputs:
             async for output in outputs:
                 if output.finish == "failed":
-                    raise GenerationError(
-                        f"the model's output is not a number; {self.path} is probably damaged"
-                    )
+                    raise GenerationError(self._why_failed(constraint))
                 count += 1
-                if piece := text.add(output.bytes):
-                    await on_piece(Text(piece))
+                if output.finish == "stop":
+                    break
+                if sampling.top_logprobs is not None:
+                    await on_piece(self._token(output))
+                was_reasoning = reader.is_reasoning
+                for piece in reader.add(output.token, output.bytes):
+                    await on_piece(piece)
+                reasoned += was_reasoning or reader.is_reasoning
                 if text.stop:
                     break
-        if rest := text.finish():
-            await on_piece(Text(rest))
-        return Ending(
-            "stop" if text.stop or output.finish == "stop" else "length",
-            len(prompt.tokens),
-            output.reused_tokens,
-            count,
-            stop=text.stop,
+        for piece in reader.finish():
+            await on_piece(piece)
+        reason: Literal["stop", "length", "calls"] = "length"
+        if text.stop or output.finish == "stop":
+            reason = "calls" if reader.n_calls else "stop"
+        return Ending(reason, len(prompt.tokens), output.reused_tokens, count, reasoned, text.stop)
+
+    def _token(self, output: _hi.Output) -> Token:
+        drawn = [(output.token, output.logprob), *output.top]
+        chosen, *top = (Candidate(self.tokenizer.spell(token), logprob) for token, logprob in drawn)
+        return Token(chosen, top)
+
+    def _why_failed(self, constraint: Constraint | None) -> str:
+        if constraint and constraint.failure:
+            return f"a schema is too complex to follow: {constraint.failure}"
+        return (
+            "the model's output is not a number, or a logit bias bans every token that may come;"
+            f" with no such bias, {self.path} is probably damaged"
         )

@@ -7,7 +7,8 @@ from typing import Any
 import gguf
 
 from hi.errors import HiError
-from hi.local.tokenizer import PRE_TOKENIZERS, TokenType
+from hi.local.pre_tokenizers import PRE_TOKENIZERS
+from hi.local.tokenizer import TokenType
 
 Json = dict[str, Any]
 
@@ -20,7 +21,8 @@ def pre_tokenizer_name(tokenizer: Json) -> str:
     if model["type"] == "BPE" and not tokenizer["normalizer"]:
         for name, known in PRE_TOKENIZERS.items():
             ours = [_essentials(json.loads(step.__getstate__())) for step in known.steps()]
-            if (ours, known.whole_words) == (theirs, model.get("ignore_merges", False)):
+            whole_words = model.get("ignore_merges", False)
+            if (ours, known.whole_words) == (theirs, whole_words) and not known.composes:
                 return name
     raise HiError("cannot convert this model's kind of tokenizer; name a repo of its GGUF files")
 

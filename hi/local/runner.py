@@ -9,7 +9,8 @@ from typing import NoReturn
 import trio
 
 from hi import _hi
-from hi.local.request import Sampling
+from hi.local.masks import Constraint
+from hi.local.request import GenerationError, Sampling
 
 
 @dataclass(eq=False)
@@ -17,7 +18,9 @@ class _Job:
     prompt: Sequence[int]
     sampling: Sampling
     stop_tokens: Sequence[int]
+    constraint: Constraint | None
     outputs: trio.MemorySendChannel[_hi.Output]
+    refusal: str | None = None
 
 
 class Runner:
@@ -29,19 +32,25 @@ class Runner:
 
     @contextmanager
     def generate(
-        self, prompt: Sequence[int], sampling: Sampling, stop_tokens: Sequence[int]
+        self,
+        prompt: Sequence[int],
+        sampling: Sampling,
+        stop_tokens: Sequence[int],
+        constraint: Constraint | None = None,
     ) -> Iterator[trio.MemoryReceiveChannel[_hi.Output]]:
         """Yields a request's outputs. Leaving the block cancels it before the next step.
 
-        The prompt must be valid for the engine: not empty, and shorter than its context.
+        The block raises GenerationError if the engine refuses the request.
         """
         # Unbounded, so that a slow reader holds up nobody else; the context bounds it.
         send, receive = trio.open_memory_channel[_hi.Output](inf)
-        job = _Job(prompt, sampling, stop_tokens, send)
+        job = _Job(prompt, sampling, stop_tokens, constraint, send)
         self._wanted[job] = None
         self._changed.set()
         try:
             yield receive
+            if job.refusal:
+                raise GenerationError(job.refusal)
         finally:
             self._wanted.pop(job, None)
             self._changed.set()
@@ -55,12 +64,21 @@ class Runner:
             if not running:
                 await self._changed.wait()
                 continue
-            for output in await trio.to_thread.run_sync(self._engine.step):
+            for output in await trio.to_thread.run_sync(self._step, running):
                 job = running[output.id]
                 job.outputs.send_nowait(output)
                 if output.finish:
                     job.outputs.close()
                     self._wanted.pop(job, None)
+
+    def _step(self, running: dict[int, _Job]) -> list[_hi.Output]:
+        """Runs in a worker thread, since masks take time too."""
+        guided = {id: job.constraint for id, job in running.items() if job.constraint}
+        outputs = self._engine.step([_hi.Guide(id, (), each.mask()) for id, each in guided.items()])
+        for output in outputs:
+            if output.id in guided and not output.finish:
+                guided[output.id].advance(output.token)
+        return outputs
 
     def _reconcile(self, running: dict[int, _Job]) -> None:
         """Makes the engine's requests match the ones that are still wanted."""
@@ -68,10 +86,13 @@ class Runner:
             self._engine.cancel(id)
             del running[id]
         started = set(running.values())
-        for job in self._wanted:
-            if job not in started:
-                options = {
-                    k: v for k, v in asdict(job.sampling).items() if v != getattr(Sampling(), k)
-                }
-                id = self._engine.submit(job.prompt, stop_tokens=job.stop_tokens, **options)
-                running[id] = job
+        for job in [job for job in self._wanted if job not in started]:
+            try:
+                options = asdict(job.sampling)
+                running[self._engine.submit(job.prompt, stop_tokens=job.stop_tokens, **options)] = (
+                    job
+                )
+            except _hi.EngineError as error:
+                job.refusal = str(error)
+                job.outputs.close()
+                del self._wanted[job]

@@ -1,67 +1,198 @@
-"""Turns a conversation into a prompt, with the model's own chat template, run in a sandbox."""
+"""Turns a conversation into a prompt, with the model's own chat template.
 
-import json
+What a template can do, and the syntax of its calls, is learnt by rendering trial conversations.
+"""
+
 from collections.abc import Sequence
-from datetime import datetime
-from typing import Any, NoReturn
+from dataclasses import replace
+from typing import Any
 
-import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-from hi.errors import HiError
-from hi.local.request import Message, RequestError
+from hi.local.conversation import (
+    Habits,
+    Json,
+    arguments_of,
+    describe,
+    reshape,
+    split_reasoning,
+    to_variables,
+)
+from hi.local.form import Form, Markers, callable_tools
+from hi.local.request import Call, Message, Named, Request, RequestError, Tool
+from hi.local.sandbox import InvalidTemplateError, Sandbox, TemplateError, TemplateLimitError
+from hi.local.syntax import GENERIC, GLM_0414, SYNTAXES, THINKING, UNREADABLE, Syntax, to_json
 from hi.local.tokenizer import Tokenizer
 
-
-class TemplateError(RequestError):
-    """The template refused a conversation, or failed on it."""
+_SCHEMA = {"type": "object", "properties": {"key": {"type": "string", "description": "?"}}}
+_TOOL = Tool("trial", "hi-local-tool", _SCHEMA)
+_CALL, _OTHER_CALL = (Call(f"trial000{n}", "trial", f'{{"key": "hi-local-{n}"}}') for n in (1, 2))
+_SYSTEM, _LATER_SYSTEM = Message("system", "hi-local-rule"), Message("system", "hi-local-note")
+_USER, _REPLY = Message("user", "hi-local-question"), Message("assistant", "hi-local-reply")
+_CALLED = [_USER, Message("assistant", calls=[_CALL]), Message("tool", "?", call_id=_CALL.id)]
 
 
 class ChatTemplate:
-    def __init__(self, source: str, tokenizer: Tokenizer) -> None:
-        # Templates are written for transformers, so these are its settings and helpers.
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    def __init__(self, source: str, tokenizer: Tokenizer, sandbox: Sandbox) -> None:
+        """Raises InvalidTemplateError, or another RequestError if no chat can be served."""
+        self._source, self._tokenizer, self._sandbox = source, tokenizer, sandbox
+        for tag, name in UNREADABLE.items():
+            if tag in source:
+                raise RequestError(f"the chat template is in {name}, which is not supported yet")
+        self._habits = self._learn_habits()
+        self.has_own_tools = self._habits.syntax is not None
+        self.syntax = self._habits.syntax or GENERIC
+        self.thinking = next(
+            (t for t in THINKING if t.opener in source or t.closer in source), None
         )
-        environment.filters["tojson"] = _to_json
-        helpers = {
-            "raise_exception": _refuse,
-            "strftime_now": lambda pattern: datetime.now().strftime(pattern),
-            "bos_token": tokenizer.bos_text,
-            "eos_token": tokenizer.eos_text,
+        tokenizer.reserve(source + self.syntax.tags + (self.thinking.tags if self.thinking else ""))
+        self.ends = self._learn_ends()
+
+    def render(self, request: Request) -> str:
+        """The prompt for `Tokenizer.encode_prompt`, with all of the request's text quoted."""
+        messages = [self._quote(split_reasoning(m, self.thinking)) for m in request.messages]
+        tools = [
+            Tool(*self._quote_all([t.name, t.description, t.parameters])) for t in request.tools
+        ]
+        begun = messages.pop().content if request.continue_last and messages else None
+        switch = dict.fromkeys(("enable_thinking", "thinking"), request.reasoning)
+        prompt = self.apply(
+            reshape(messages, tools, self._habits),
+            tools if self._habits.lists_tools else (),
+            **({} if request.reasoning is None else switch),
+        )
+        # Templates of models that always reason know no switch, so the reasoning is closed here.
+        if (
+            self.thinking
+            and self._opens_reasoning(prompt)
+            and (request.reasoning is False or begun)
+        ):
+            prompt += f"\n{self.thinking.closer}\n\n"
+        return prompt + (begun or "")
+
+    def form(self, request: Request, prompt: str) -> Form:
+        """What may follow the prompt that `render` made. Raises RequestError."""
+        tools, begun = callable_tools(request), request.continue_last
+        must_call = request.tool_choice not in ("none", "auto")
+        if request.response_schema is not None:
+            if begun:
+                raise RequestError("a reply that has been begun cannot be held to a schema")
+            if tools and self.syntax.leads and not must_call:
+                raise RequestError(
+                    "this model's calls cannot be told from a JSON answer: with a response schema,"
+                    " the tool choice must be none, required or a tool"
+                )
+        thinking, opened = self.thinking, self._opens_reasoning(prompt)
+        if thinking and prompt.rstrip().endswith(thinking.closer):
+            thinking = None
+        tags = (self.syntax.tags if request.tools else "") + (thinking.tags if thinking else "")
+        return Form(
+            Markers({name: id for name, id in self._tokenizer.reserved.items() if name in tags}),
+            thinking=thinking,
+            in_reasoning=opened,
+            drops_space=self._tokenizer.adds_space and not begun,
+            syntax=self.syntax,
+            shuns_calls=bool(request.tools) and not tools,
+            tools=tools,
+            must_call=must_call,
+            parallel=request.parallel_calls and not isinstance(request.tool_choice, Named),
+            schema=request.response_schema,
+        )
+
+    def _opens_reasoning(self, prompt: str) -> bool:
+        return self.thinking is not None and prompt.rstrip().endswith(self.thinking.opener)
+
+    def apply(self, messages: list[Json], tools: Sequence[Tool], **options: object) -> str:
+        """The template's own output. Raises TemplateError."""
+        variables = {
+            "messages": messages,
+            "tools": [describe(tool) for tool in tools] or None,
+            "add_generation_prompt": True,
+            "bos_token": self._tokenizer.bos_text,
+            "eos_token": self._tokenizer.eos_text,
         }
-        try:
-            self._template = environment.from_string(source, helpers)
-        except jinja2.TemplateSyntaxError as error:
-            raise HiError(f"the chat template is not valid: {error.message}") from error
-        self._tokenizer = tokenizer
-        self.end_of_turn = self._find_end_of_turn()
+        return self._sandbox.render(self._source, variables | options)
 
-    def render(self, messages: Sequence[Message], *, open_reply: bool = True) -> str:
-        """The prompt for `Tokenizer.encode_prompt`, with the messages' text quoted."""
-        quoted = [{"role": m.role, "content": self._tokenizer.quote(m.content)} for m in messages]
-        try:
-            return self._template.render(messages=quoted, add_generation_prompt=open_reply)
-        except Exception as error:  # a template is a program, and can fail as any program can
-            raise TemplateError(f"the model's chat template says: {error}") from error
+    def _quote(self, message: Message) -> Message:
+        quote = self._tokenizer.quote
+        calls = [
+            Call(call.id, quote(call.name), to_json(self._quote_all(arguments_of(call))))
+            for call in message.calls
+        ]
+        content, reasoning = quote(message.content), quote(message.reasoning)
+        return replace(message, content=content, reasoning=reasoning, calls=calls)
 
-    def _find_end_of_turn(self) -> tuple[int, ...]:
-        """The control token that the template puts after a reply, which need not be EOS."""
-        reply = "hi-local-reply"
+    def _quote_all(self, value: object) -> Any:
+        match value:
+            case str():
+                return self._tokenizer.quote(value)
+            case list() | tuple():
+                return [self._quote_all(item) for item in value]
+            case {**items}:
+                return {self._quote_all(key): self._quote_all(item) for key, item in items.items()}
+        return value
+
+    def _try(self, messages: Sequence[Message], habits: Habits, **options: object) -> str:
+        """The prompt of a trial conversation, or nothing if the template refuses it."""
         try:
-            text = self.render(
-                [Message("user", "?"), Message("assistant", reply)], open_reply=False
-            )
+            tools = [_TOOL] if habits.syntax else []
+            return self.apply(to_variables(messages, habits), tools, **options)
+        except (InvalidTemplateError, TemplateLimitError):
+            raise
         except TemplateError:
-            return ()
-        after = self._tokenizer.encode(text.partition(reply)[2].lstrip())
-        return tuple(token for token in after[:1] if token in self._tokenizer.controls.values())
+            return ""
+
+    def _learn_habits(self) -> Habits:
+        habits = self._learn_syntax()
+        # Mistral Nemo's shows the system message only if the user speaks last.
+        turn = _CALLED if habits.syntax else [_USER]
+        later = self._try([_SYSTEM, _USER, _REPLY, _LATER_SYSTEM, _USER], habits)
+        before, _, after = later.partition(_REPLY.content)
+        habits = replace(
+            habits,
+            first_system=_SYSTEM.content in self._try([_SYSTEM, *turn], habits),
+            later_system=_SYSTEM.content in before and _LATER_SYSTEM.content in after,
+            any_start=all(self._try(start, habits) for start in ([_REPLY, _USER], [_SYSTEM])),
+        )
+        if not habits.syntax:
+            return habits
+        text = self._try(_CALLED, habits)
+        two_calls = self._try([_USER, Message("assistant", calls=[_CALL, _OTHER_CALL])], habits)
+        without_content = self._try(_CALLED, replace(habits, null_content=True))
+        return replace(
+            habits,
+            lists_tools=_TOOL.description in text,
+            user_after_result=bool(self._try([*_CALLED, _USER], habits)),
+            parallel_calls=arguments_of(_OTHER_CALL)["key"] in two_calls,
+            null_content=habits.null_content or 0 < len(without_content) < len(text),
+        )
+
+    def _learn_syntax(self) -> Habits:
+        for as_text, null in ((False, False), (False, True), (True, False), (True, True)):
+            habits = Habits(GENERIC, arguments_as_text=as_text, null_content=null)
+            text = _unspaced(self._try(_CALLED, habits))
+            for syntax in SYNTAXES:
+                if any(_unspaced(self._written(syntax, id)) in text for id in (_CALL.id, "")):
+                    return replace(habits, syntax=syntax)
+        text = _unspaced(self._try(_CALLED, Habits(GLM_0414)))
+        is_glm = _unspaced(GLM_0414.separator + self._written(GLM_0414)) in text
+        return Habits(GLM_0414 if is_glm and _TOOL.description in text else None)
+
+    @staticmethod
+    def _written(syntax: Syntax, id: str = "") -> str:
+        return syntax.write([(_CALL.name, arguments_of(_CALL))], id)
+
+    def _learn_ends(self) -> list[int]:
+        """The control tokens that follow a reply and a call, which need not be EOS."""
+        replied = self._try([_USER, _REPLY, _USER], self._habits)
+        rests = [replied.partition(_REPLY.content)[2]]
+        if self.has_own_tools:
+            called = _unspaced(self._try(_CALLED, self._habits))
+            written = (_unspaced(self._written(self.syntax, id)) for id in (_CALL.id, ""))
+            rests += [called.partition(call)[2] for call in written]
+        reserved = self._tokenizer.reserved.items()
+        return [
+            token for name, token in reserved if any(r.lstrip().startswith(name) for r in rests)
+        ]
 
 
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
-
-
-def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter escapes for HTML, which no model was trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+def _unspaced(text: str) -> str:
+    return "".join(text.split())

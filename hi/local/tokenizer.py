@@ -1,23 +1,28 @@
 """Text to token ids, with the tokenizer that a GGUF file's metadata describes.
 
 Only a chat template may write control tokens. Their spelling in anyone else's text stays text:
-`Tokenizer.encode` reads a control token as one unless `QUOTE` stands before it.
+`Tokenizer.quote` breaks it with a `QUOTE`, which `Tokenizer.encode` takes out again.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
+from itertools import groupby
+from os.path import commonprefix
 from typing import Any
 
 import tokenizers
-from tokenizers import Regex, models, normalizers
+from tokenizers import models, normalizers
 from tokenizers import pre_tokenizers as split
 
 from hi.errors import HiError
+from hi.local.pre_tokenizers import PRE_TOKENIZERS, PreTokenizer
 
-# A noncharacter: Unicode sets these aside for a program's own use.
+# A noncharacter: Unicode sets these aside for a program's own use. Doubled, it is itself.
 QUOTE = "\ufdd0"
+
+# Byte-level BPE spells a visible Latin-1 byte as itself, and the others as U+0100 onwards.
+_UNSEEN_BYTES = dict(enumerate([*range(33), *range(127, 161), 173], start=0x100))
 
 
 class TokenType(IntEnum):
@@ -26,43 +31,7 @@ class TokenType(IntEnum):
     CONTROL = 3
     USER_DEFINED = 4
     UNUSED = 5
-
-
-@dataclass(frozen=True)
-class PreTokenizer:
-    """How a family of byte-level BPE tokenizers cuts text into words."""
-
-    steps: Callable[[], list[Any]]
-    whole_words: bool = False  # a word in the vocabulary is one token, whatever the merges say
-    adds_bos: bool = False  # when the file does not say
-
-
-def _gpt2_steps() -> list[Any]:
-    return [split.ByteLevel(add_prefix_space=False)]
-
-
-def _digit_steps() -> list[Any]:
-    return [split.Digits(individual_digits=True), *_gpt2_steps()]
-
-
-def _llama3_steps() -> list[Any]:
-    words = (
-        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-        r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-    )
-    return [
-        split.Split(Regex(words), "isolated"),
-        split.ByteLevel(add_prefix_space=False, use_regex=False),
-    ]
-
-
-# By the value of tokenizer.ggml.pre.
-PRE_TOKENIZERS = {
-    "gpt-2": PreTokenizer(_gpt2_steps),
-    "smollm": PreTokenizer(_digit_steps),
-    "starcoder": PreTokenizer(_digit_steps),
-    "llama-bpe": PreTokenizer(_llama3_steps, whole_words=True, adds_bos=True),
-}
+    BYTE = 6
 
 
 class Tokenizer:
@@ -77,62 +46,99 @@ class Tokenizer:
             raise HiError(f"the tokenizer in the file is damaged: {error!r}") from error
 
     def _load(self, fields: Mapping[str, Any]) -> None:
-        names: list[str] = fields["tokens"]
-        ids = {name: token for token, name in enumerate(names)}
-        if fields["model"] == "llama":
-            self._plain, adds_bos = _sentencepiece(fields, ids), True
+        self._names: list[str] = fields["tokens"]
+        self._types: Sequence[int] = fields.get("token_type") or [TokenType.NORMAL] * len(self)
+        ids = {name: token for token, name in enumerate(self._names)}
+        self._is_sentencepiece = fields["model"] == "llama"
+        self.adds_space: bool = self._is_sentencepiece and fields.get("add_space_prefix", True)
+        if self._is_sentencepiece:
+            self._plain, adds_bos = _sentencepiece(fields, ids, self.adds_space), True
         else:
             pre = _pre_tokenizer(fields)
             self._plain, adds_bos = _byte_level(fields, ids, pre), pre.adds_bos
 
-        types = dict(zip(names, fields.get("token_type", ()), strict=False))
-        self.controls = {
-            name: ids[name]
-            for name, kind in types.items()
-            if name and kind in (TokenType.CONTROL, TokenType.UNKNOWN)
-        }
-        added = {n: ids[n] for n, kind in types.items() if n and kind == TokenType.USER_DEFINED}
-        self._whole = self.controls | added
-        self._control_pattern = _any_of([QUOTE, *self.controls])
-        self._whole_pattern = re.compile(f"{QUOTE}{QUOTE}|{QUOTE}?{_any_of(self._whole).pattern}")
+        kinds = list(zip(self._names, self._types, strict=True))
+        controls = (TokenType.CONTROL, TokenType.UNKNOWN)
+        self._reserved = {name: ids[name] for name, kind in kinds if kind in controls and name[1:]}
+        added = {name: ids[name] for name, kind in kinds if kind == TokenType.USER_DEFINED and name}
+        self._whole = added | self._reserved
+        self._whole_pattern = re.compile(f"({_any_of(self._whole)})")
+        self.reserve("")
+        # Phi-3's turn markers swallow the white space after them, and GGUF has no field for that.
+        is_phi3 = self._is_sentencepiece and fields.get("general.architecture") == "phi3"
+        self._swallowers = self._whole.keys() - {"<unk>", "<s>", "<|endoftext|>"} if is_phi3 else ()
 
         bos, eos = fields.get("bos_token_id"), fields.get("eos_token_id")
-        self.bos_text: str = "" if bos is None else names[bos]
-        self.eos_text: str = "" if eos is None else names[eos]
+        self.bos_text: str = "" if bos is None else self._names[bos]
+        self.eos_text: str = "" if eos is None else self._names[eos]
         self._bos: int | None = bos if fields.get("add_bos_token", adds_bos) else None
-        self.longest_token = max(map(len, names))
+        ends = (fields.get(f"{name}_token_id") for name in ("eos", "eot", "eom"))
+        self.ends: list[int] = [token for token in ends if token is not None]
+        self.longest_token = max(map(len, self._names))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    @property
+    def reserved(self) -> Mapping[str, int]:
+        """The tokens that quoted text never yields, by name."""
+        return self._reserved
+
+    def reserve(self, text: str) -> None:
+        """Treats the tags in `text` that are tokens, such as Qwen's `<think>`, as control tokens.
+
+        The file gives them the same type as Gemma's runs of spaces, which are anyone's to write.
+        """
+        tags = (name for name in self._whole_pattern.findall(text) if name[0] in "<[" and name[1:])
+        self._reserved |= {name: self._whole[name] for name in tags}
+        self._reserved_start = re.compile(f"(?={_any_of(self._reserved)}).", re.DOTALL)
 
     def quote(self, text: str) -> str:
-        """Marks `text` so that `encode` finds no control token in it."""
-        return self._control_pattern.sub(QUOTE + r"\g<0>", text)
+        """Marks `text` so that neither `encode` nor a template finds a control token in it."""
+        return self._reserved_start.sub(r"\g<0>" + QUOTE, text.replace(QUOTE, 2 * QUOTE))
 
     def encode(self, text: str) -> list[int]:
-        tokens: list[int] = []
-        plain: list[str] = []
-        done = 0
-        for match in self._whole_pattern.finditer(text):
-            plain.append(text[done : match.start()])
-            done = match.end()
-            if match[0].startswith(QUOTE):
-                plain.append(match[0][1:])
-            else:
-                tokens += [*self._encode_plain("".join(plain)), self._whole[match[0]]]
-                plain.clear()
-        return tokens + self._encode_plain("".join(plain) + text[done:])
+        first, *rest = self._whole_pattern.split(text)
+        names, plain = rest[::2], [first]
+        for name, after in zip(names, rest[1::2], strict=True):
+            plain.append(after.lstrip() if name in self._swallowers else after)
+        unquoted = [re.sub(f"{QUOTE}({QUOTE}?)", r"\1", part) for part in plain]
+        valid = [part.encode(errors="replace").decode() for part in unquoted]  # lone surrogates
+        encodings = self._plain.encode_batch_fast(valid)  # this form releases the GIL
+        tokens: list[int] = encodings[0].ids
+        for name, encoding in zip(names, encodings[1:], strict=True):
+            tokens += [self._whole[name], *encoding.ids]
+        return tokens
 
     def encode_prompt(self, text: str) -> list[int]:
         """Also starts with BOS, if the model wants one and the text has not brought it."""
         tokens = self.encode(text)
         return tokens if self._bos is None or tokens[:1] == [self._bos] else [self._bos, *tokens]
 
-    def _encode_plain(self, text: str) -> list[int]:
-        valid = text.encode(errors="replace").decode()  # JSON can carry half a surrogate pair
-        return list(self._plain.encode_batch_fast([valid])[0].ids)  # this form releases the GIL
+    def spell(self, token: int) -> bytes:
+        """A token's bytes. Unlike the engine, this gives a control token its name."""
+        name, kind = self._names[token], self._types[token]
+        if kind == TokenType.BYTE and re.fullmatch("<0x[0-9A-Fa-f]{2}>", name):
+            return bytes.fromhex(name[3:5])
+        if kind != TokenType.NORMAL:
+            return name.encode()
+        if self._is_sentencepiece:
+            return name.replace("▁", " ").encode()
+        return name.translate(_UNSEEN_BYTES).encode("latin-1", errors="ignore")
+
+    def is_text(self, token: int) -> bool:
+        kinds = (TokenType.NORMAL, TokenType.BYTE, TokenType.USER_DEFINED)
+        return self._types[token] in kinds and self._names[token] not in self._reserved
 
 
-def _any_of(names: Iterable[str]) -> re.Pattern[str]:
-    longest_first = sorted(names, key=len, reverse=True)
-    return re.compile(f"(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+def _any_of(names: Iterable[str]) -> str:
+    """A pattern for the longest match. It is a trie, since Gemma has thousands of names."""
+    branches = []
+    for first, group in groupby(sorted(names, reverse=True), key=lambda name: name[:1]):
+        shared = commonprefix(alike := list(group))  # noqa: RUF071
+        more = _any_of(name[len(shared) :] for name in alike) if first and alike[1:] else ""
+        branches.append(re.escape(shared) + more)
+    return f"(?:{'|'.join(branches)})" if branches else "(?!)"
 
 
 def _pre_tokenizer(fields: Mapping[str, Any]) -> PreTokenizer:
@@ -151,10 +157,14 @@ def _byte_level(
     merges = [tuple(merge.split(" ")) for merge in fields["merges"]]
     tokenizer = tokenizers.Tokenizer(models.BPE(ids, merges, ignore_merges=pre.whole_words))
     tokenizer.pre_tokenizer = split.Sequence(pre.steps())
+    if pre.composes:
+        tokenizer.normalizer = normalizers.NFC()
     return tokenizer
 
 
-def _sentencepiece(fields: Mapping[str, Any], ids: dict[str, int]) -> tokenizers.Tokenizer:
+def _sentencepiece(
+    fields: Mapping[str, Any], ids: dict[str, int], adds_space: bool
+) -> tokenizers.Tokenizer:
     """SentencePiece always joins the pair whose union scores highest, which is a list of merges."""
     scores: Sequence[float] = fields["scores"]
     pieces = [
@@ -167,6 +177,6 @@ def _sentencepiece(fields: Mapping[str, Any], ids: dict[str, int]) -> tokenizers
         if piece[:cut] in ids and piece[cut:] in ids
     ]
     tokenizer = tokenizers.Tokenizer(models.BPE(ids, merges, byte_fallback=True))
-    prefix = [normalizers.Prepend("▁")] if fields.get("add_space_prefix", True) else []
+    prefix = [normalizers.Prepend("▁")] if adds_space else []
     tokenizer.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", "▁")])
     return tokenizer

@@ -1,3 +1,7 @@
+import hashlib
+import json
+import random
+
 import pytest
 import tokenizers
 from huggingface_hub import hf_hub_download
@@ -5,13 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hi import _hi
-from hi.local.request import Message
-from hi.local.template import ChatTemplate, TemplateError
-from hi.local.tokenizer import QUOTE, Tokenizer
-from tests.gguf_files import BOS, CHATML, CONTROLS, DONE, IM_END, IM_START, vocabulary
+from hi.errors import HiError
+from hi.local.pre_tokenizers import PRE_TOKENIZERS
+from hi.local.tokenizer import QUOTE, Tokenizer, TokenType
+from tests.gguf_files import vocabulary
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "starcoder", "llama-spm", "phi-3"])
+@pytest.mark.parametrize(
+    "name", ["deepseek-coder", "deepseek-llm", "falcon", "gpt-2", "llama-spm", "phi-3", "starcoder"]
+)
 def test_a_public_vocabulary_gives_its_expected_ids(shared_data, name):
     path = shared_data / "vocab" / f"{name}.gguf"
     tokenizer = Tokenizer(_hi.File(path).metadata())
@@ -53,59 +59,95 @@ def test_a_converted_tokenizer_equals_the_original(ours_and_theirs, words):
     assert ours.encode("".join(words)) == theirs.encode("".join(words)).ids
 
 
-def prompt(messages, template=CHATML, **metadata):
-    tokenizer = Tokenizer(vocabulary() | {f"tokenizer.ggml.{k}": v for k, v in metadata.items()})
-    return tokenizer.encode_prompt(ChatTemplate(template, tokenizer).render(messages))
+def generated_texts():
+    parts = [
+        *WORDS,
+        *"'s'T \r\n\t.,/$_-aZß²٣\u00a0\u2028\u3000\u0301\u017f",
+        "\r\n",
+        "e\u0301",
+        "iOS",
+    ]
+    rng = random.Random(0)
+    return ["".join(rng.choices(parts, k=rng.randrange(12))) for _ in range(3000)]
 
 
-@given(st.lists(st.sampled_from([*CONTROLS, QUOTE, "<|", "im_end|>", "<", " ", "é"])).map("".join))
-def test_only_the_template_writes_control_tokens(text):
-    expected = [IM_START, *f"user\n{text}".encode(), IM_END, 10, IM_START, *b"assistant\n"]
-    assert prompt([Message("user", text)]) == expected
+def digest_of_splits(tokenizer):
+    normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
+    words = [tokenizer.pre_tokenizer.pre_tokenize_str(normalize(t)) for t in generated_texts()]
+    return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:16]
 
 
-@pytest.mark.parametrize(
-    ("template", "add_bos", "expected"),
-    [
-        ("{{ bos_token }}x", True, [BOS, *b"x"]),
-        ("{{ bos_token }}x", False, [BOS, *b"x"]),
-        ("x", True, [BOS, *b"x"]),
-        ("x", False, [*b"x"]),
-        ("{{ messages[0].content }}", True, [BOS, *b"<s>"]),
-    ],
-)
-def test_a_prompt_never_has_two_bos_tokens(template, add_bos, expected):
-    assert prompt([Message("user", "<s>")], template, add_bos_token=add_bos) == expected
+# Of the splits by transformers' tokenizers; the slow test below says what they should be.
+SPLITS = {"llama-bpe": "560efcfe18d8d895", "qwen2": "19a32e119bcf27ab"}
 
 
-@pytest.mark.parametrize(
-    ("after", "expected"), [(" <|done|>\n", (DONE,)), ("\nUser:", ()), ("", ())]
-)
-def test_the_end_of_a_turn_is_learnt_from_the_template(after, expected):
-    source = "{% for m in messages %}{{ m.content }}" + after + "{% endfor %}"
-    assert ChatTemplate(source, Tokenizer(vocabulary())).end_of_turn == expected
+@pytest.mark.parametrize("pre", SPLITS)
+def test_text_is_split_as_transformers_did(pre):
+    ours = Tokenizer(vocabulary() | {"tokenizer.ggml.pre": pre})
+    assert digest_of_splits(ours._plain) == SPLITS[pre]
 
 
-@pytest.mark.parametrize(
-    ("source", "message"),
-    [("{{ raise_exception('no system') }}", "no system"), ("{{ ''.__class__.__mro__ }}", "unsafe")],
-)
-def test_a_template_can_refuse_but_not_reach_out(source, message):
-    with pytest.raises(TemplateError, match=message):
-        prompt([Message("user", "hi")], source)
+@pytest.mark.slow
+def test_the_recorded_splits_are_those_of_transformers():
+    from transformers import Qwen2Tokenizer
+    from transformers.convert_slow_tokenizer import TikTokenConverter
+
+    class Llama3(TikTokenConverter):  # its default pattern is Llama 3's
+        def tokenizer(self):
+            return tokenizers.Tokenizer(tokenizers.models.BPE())
+
+    theirs = {"llama-bpe": Llama3().converted(), "qwen2": Qwen2Tokenizer().backend_tokenizer}
+    assert {pre: digest_of_splits(tokenizer) for pre, tokenizer in theirs.items()} == SPLITS
 
 
-@pytest.mark.parametrize(
-    ("name", "ending"),
-    [
-        (
-            "meta-llama-Llama-3.2-3B-Instruct",
-            "hi<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n",
-        ),
-        ("mistralai-Mistral-Nemo-Instruct-2407", "<s>[INST]hi[/INST]"),
-    ],
-)
-def test_a_public_template_renders(shared_data, name, ending):
-    source = (shared_data / "templates" / f"{name}.jinja").read_text()
-    template = ChatTemplate(source, Tokenizer(vocabulary()))
-    assert template.render([Message("user", "hi")]).endswith(ending)
+@pytest.mark.parametrize("pre", PRE_TOKENIZERS)
+def test_no_pre_tokenizer_loses_text(pre):
+    tokenizer = Tokenizer(vocabulary() | {"tokenizer.ggml.pre": pre})
+    text = "".join(generated_texts()[:100]).replace("\u0301", "") + "".join(map(chr, range(256)))
+    assert b"".join(map(tokenizer.spell, tokenizer.encode(text))).decode() == text
+
+
+def test_an_unknown_pre_tokenizer_is_refused_by_name():
+    with pytest.raises(HiError, match="pre-tokenizer 'new-bpe' is not supported"):
+        Tokenizer(vocabulary() | {"tokenizer.ggml.pre": "new-bpe"})
+
+
+def pieces(text, *, quoted=False, **metadata):
+    """By a SentencePiece vocabulary that has Gemma's kinds of tokens."""
+    kinds = {
+        TokenType.CONTROL: ["<bos>", "<end_of_turn>"],
+        TokenType.USER_DEFINED: ["\n", "\n\n", "  ", "   ", "<td>"],
+        TokenType.BYTE: [f"<0x{byte:02X}>" for byte in range(256)],
+        TokenType.NORMAL: ["▁a", "ab", "▁", "a", "b", "<"],
+    }
+    names = [name for group in kinds.values() for name in group]
+    fields = {
+        "model": "llama",
+        "tokens": names,
+        "token_type": [kind for kind, group in kinds.items() for _ in group],
+        "scores": [-at for at in range(len(names))],
+    }
+    tokenizer = Tokenizer(fields | metadata)
+    return [names[token] for token in tokenizer.encode(tokenizer.quote(text) if quoted else text)]
+
+
+def test_gemma_has_no_first_space_and_anyone_may_write_its_added_tokens():
+    found = pieces("ab ab\n\n\n    <td>é<bos>", quoted=True, add_space_prefix=False)
+    assert found[:11] == [
+        "ab",
+        "▁a",
+        "b",
+        "\n\n",
+        "\n",
+        "   ",
+        "▁",
+        "<td>",
+        "<0xC3>",
+        "<0xA9>",
+        "<",
+    ]
+
+
+def test_only_the_markers_of_phi3_swallow_white_space():
+    assert pieces("<end_of_turn> a") == ["<end_of_turn>", "▁", "▁a"]
+    assert pieces("<end_of_turn> a", **{"general.architecture": "phi3"}) == ["<end_of_turn>", "▁a"]

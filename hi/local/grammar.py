@@ -1,0 +1,233 @@
+"""Writes the grammar of a reply, in llguidance's dialect of Lark.
+
+Its lexer is greedy and never goes back. So text that a tag ends is one lazy lexeme with that tag,
+and everything long is a terminal (upper case), which costs far less than a rule.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+
+from llguidance import regex_to_lark
+
+from hi.local.form import SPACE, Form
+from hi.local.schema import Json, Parameters, Shape, Strings, Value, simplify
+from hi.local.syntax import NAME, Fields, Id, Slot, to_json
+
+MAX_TRACKED = 64  # a rule's parameter has this many bits, one for each field that has been given
+
+# Runs of white space are bounded, since a weak model can get lost in them.
+_PRELUDE = r"""%llguidance {"no_forcing": true}
+ANY: /(?s:.*)/
+GAP: /[ \t\r\n]{1,16}/
+SPACES: /[ \t\r\n]*/
+ID: /[A-Za-z0-9]{1,32}/
+KEY: /[A-Za-z0-9_.$@-]{1,128}/"""
+_JSON_OPTIONS = {"whitespace_pattern": r"[ \t\r\n]{1,40}", "coerce_one_of": True}
+
+
+def grammar_of(form: Form) -> str:
+    return _Writer(form).write()
+
+
+def json_rule(schema: Json, *, lenient: bool = True) -> str:
+    return "%json " + json.dumps(schema | {"x-guidance": _JSON_OPTIONS | {"lenient": lenient}})
+
+
+class _Writer:
+    """Its methods return expressions, and define the rules that those need."""
+
+    def __init__(self, form: Form) -> None:
+        self._form, self._syntax, self._mark = form, form.syntax, form.markers.mark
+        self._names: dict[tuple[str, str], str] = {}
+        self._lines = [_PRELUDE]
+
+    def write(self) -> str:
+        start = self._reply()
+        return "\n".join([*self._lines, f"start: {start}"])
+
+    def _define(self, body: str, options: str = "", *, stem: str = "r") -> str:
+        """Names an expression. Tools share many, and each is compiled once."""
+        if (body, options) not in self._names:
+            name = self._names[body, options] = f"{stem}{len(self._names)}"
+            self._lines.append(f"{name}{options}: {body}")
+        return self._names[body, options]
+
+    def _reply(self) -> str:
+        answer = self._define(self._answer())
+        if not (thinking := self._form.thinking):
+            return answer
+        rest = f"{self._up_to(thinking.closer)} {answer}"
+        return (
+            rest
+            if self._form.in_reasoning
+            else f"{self._leading(thinking.opener)} {rest} | {answer}"
+        )
+
+    def _answer(self) -> str:
+        form, ways = self._form, []
+        if form.schema is not None and not form.must_call:
+            schema = simplify(form.schema, lenient=False)
+            ways.append(f"GAP? {self._define(json_rule(schema, lenient=False))}")
+        elif not form.must_call:
+            ways.append(self._text_without_calls() if form.shuns_calls else "ANY")
+        if form.tools:
+            ways.append(self._calls(after_text=not form.must_call and form.schema is None))
+        return " | ".join(ways)
+
+    def _text_without_calls(self) -> str:
+        before = "SPACES" if self._syntax.leads else "ANY"
+        spelt = [tag for tag in self._syntax.openers if not self._has_token(tag)]
+        bans = "".join(f" & ~({before} {self._tag(tag, 'SPACES')} ANY)" for tag in spelt)
+        return self._define(f"ANY{bans}", stem="T")
+
+    def _calls(self, *, after_text: bool) -> str:
+        syntax, tools = self._syntax, self._form.tools
+        call = self._define(" | ".join(self._call(name, syntax.call) for name in tools))
+        if not after_text:
+            openers = " | ".join(map(self._tag, syntax.openers))
+            first = f"GAP? {openers and f'({openers})'} {self._tag(syntax.first)} {call}"
+        elif syntax.openers:
+            openers = " | ".join(
+                map(self._leading if syntax.leads else self._up_to, syntax.openers)
+            )
+            first = f"({openers}) {self._tag(syntax.first)} {call}"
+        else:
+            first = " | ".join(
+                self._define(f"SPACES {_string(name)} / ?\\n/", "[lazy]")
+                + f" {self._call(name, syntax.call[1:])}"
+                for name in tools
+            )
+        more = (
+            f"(GAP? {self._tag(syntax.separator.lstrip())} {call})*" if self._form.parallel else ""
+        )
+        return f"({first}) {more} {self._tag(f' {syntax.closer}')}"
+
+    def _call(self, name: str, parts: tuple[str | Slot | Id, ...]) -> str:
+        def written(part: str | Slot | Id) -> str:
+            if isinstance(part, Id):
+                return f"({self._tag(part.before)} ID {self._tag(part.after)})?"
+            if isinstance(part, str):
+                return self._tag(part)
+            return _string(name) if part is NAME else self._arguments(self._form.tools[name])
+
+        return " ".join(map(written, parts))
+
+    def _arguments(self, parameters: Parameters) -> str:
+        if tags := self._syntax.fields:
+            return self._define(
+                " | ".join(self._fields(shape, tags) for shape in parameters.shapes)
+            )
+        shape = parameters.shapes[0]
+        if not parameters.is_plain or len(shape.values) > MAX_TRACKED:
+            return self._define(json_rule(parameters.schema))
+        members = [
+            f'{_string(to_json(key))} GAP? ":" GAP? {self._define(json_rule(value.schema))} GAP?'
+            for key, value in shape.values.items()
+        ]
+        inside = self._in_any_order(members, shape.n_required, between='"," GAP?')
+        return self._define(f'"{{" GAP? {inside} "}}"')
+
+    def _in_any_order(self, members: list[str], n_required: int, between: str = "") -> str:
+        """Each member at most once, and each of the first `n_required` for sure.
+
+        llguidance's own objects keep the schema's order. A model that began with a later field
+        could then never give an earlier one, and the call would be valid but wrong.
+        """
+        if n_required > MAX_TRACKED:
+            raise ValueError(f"it has over {MAX_TRACKED} required fields")
+        if not members:
+            return '""'
+        names = [self._define(member) for member in members]
+        rest, tracked = f"m{len(self._lines)}", list(enumerate(names[:MAX_TRACKED]))
+        ways = [f'"" %if is_ones([0:{n_required}])' if n_required else '""']
+        ways += [f"{between} {name} {rest}::set_bit({n}) %if bit_clear({n})" for n, name in tracked]
+        ways += [f"{between} {name} {rest}::_" for name in names[MAX_TRACKED:]]
+        self._lines.append(f"{rest}::_: " + "\n  | ".join(ways))
+        if not between:
+            return f"{rest}::0x0"
+        starts = [f"{name} {rest}::{1 << n:#x}" for n, name in tracked]
+        return self._define(" | ".join(starts if n_required else [*starts, '""']))
+
+    def _fields(self, shape: Shape, tags: Fields) -> str:
+        def field(key: str, value: Value) -> str:
+            middle = self._exactly(tags.after_key) + " " + self._tag(tags.before_value)
+            return f"{self._tag(tags.before_key)} {key} {middle} {self._bare(value, tags)}"
+
+        extras = ""
+        if shape.extra:
+            others = "".join(f" & ~{_string(key)}" for key in shape.values)
+            extras = self._define(field(self._define(f"KEY{others}", stem="T"), shape.extra)) + "*"
+        members = [f"{field(_string(key), value)} {extras}" for key, value in shape.values.items()]
+        return f"{extras} {self._in_any_order(members, shape.n_required)}"
+
+    def _bare(self, value: Value, tags: Fields) -> str:
+        """A field's value and the tag that ends it."""
+        end, limits = self._exactly(tags.after_value), [_limits(s) for s in value.strings]
+        if "ANY" in limits:
+            return self._up_to(tags.after_value, exactly=True)
+        ways = []
+        if limits and self._has_token(tags.after_value):
+            ways.append(f"{self._define(' | '.join(limits), stem='T')} {end}")
+        elif limits:
+            ways.append(
+                self._define(f"(({' | '.join(limits)}) & ~(ANY {end} ANY)) {end}", stem="T")
+            )
+        if value.others == {"type": "boolean"}:  # Qwen's template shows these as Python does
+            ways.append(f"/[Tt]rue|[Ff]alse/ {end}")
+        elif value.others is not None:
+            ways.append(f"{self._define(json_rule(value.others))} {end}")
+        return self._define(" | ".join(ways))
+
+    def _up_to(self, tag: str, *, exactly: bool = False) -> str:
+        """Any text, and then the tag."""
+        written = self._exactly(tag) if exactly else self._tag(tag, "SPACES")
+        return (
+            f"ANY {written}" if self._has_token(tag) else self._define(f"ANY {written}", "[lazy]")
+        )
+
+    def _leading(self, tag: str) -> str:
+        """The tag, with only white space before it, where free text could stand instead."""
+        if self._has_token(tag):
+            return f"GAP? {self._tag(tag)}"
+        return self._define(f"SPACES {self._tag(tag, 'SPACES')}", "[lazy]")
+
+    def _has_token(self, tag: str) -> bool:
+        return self._mark(tag) != tag
+
+    def _tag(self, tag: str, gap: str = "GAP?") -> str:
+        return f" {gap} ".join(map(self._exactly, re.split(f"[{SPACE}]+", tag)))
+
+    def _exactly(self, tag: str) -> str:
+        tokens = self._form.markers.tokens
+        parts = filter(None, re.split("([\ud800-\udfff])", self._mark(tag)))
+        return " ".join(
+            f"<[{tokens[part]}]>" if part in tokens else _string(part) for part in parts
+        )
+
+
+def _string(text: str) -> str:
+    return to_json(text).replace("\x7f", "\\u007f")
+
+
+def _limits(strings: Strings) -> str:
+    def each() -> Iterator[str]:
+        if strings.choices is not None:
+            yield f"({' | '.join(map(_string, strings.choices))})"
+        if strings.shortest or strings.longest is not None:
+            longest = "" if strings.longest is None else strings.longest
+            yield f"/(?s:.{{{strings.shortest},{longest}}})/"
+        yield from map(_search, strings.patterns)
+
+    return " & ".join(each()) or "ANY"
+
+
+def _search(pattern: str) -> str:
+    """A schema's pattern may match anywhere, but a terminal must match in full.
+
+    Where anchors are mixed with alternatives, full matches are a safe part of what is allowed.
+    """
+    mixed = "|" in pattern and ("^" in pattern or "$" in pattern)
+    before = "" if mixed or re.search(r"(?<![\[\\])\^", pattern) else "ANY"
+    after = "" if mixed or re.search(r"(?<!\\)\$", pattern) else "ANY"
+    return f"({before} /{regex_to_lark(pattern or '(?:)', 'dw')}/ {after})"

@@ -1,0 +1,199 @@
+"""Reads JSON schemas as far as a grammar needs: an object's fields, and which can be strings."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from typing import Any
+from urllib.parse import unquote
+
+from llguidance import LLMatcher
+
+Json = dict[str, Any]
+
+MAX_BRANCHES = 10_000  # that one schema's unions and references may unfold into
+
+_NOTES = {"title", "description", "default", "examples", "$comment", "$schema", "$id", "x-guidance"}
+_NAMED = {"properties", "patternProperties", "$defs", "definitions"}
+_NESTED = {
+    "items",
+    "prefixItems",
+    "additionalItems",
+    "additionalProperties",
+    "anyOf",
+    "oneOf",
+    "allOf",
+}
+# llguidance fails on some values of these: a look-ahead, or a bound of 1e308.
+_FRAGILE = {"pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+_TYPES = frozenset({"string", "null", "boolean", "integer", "number", "array", "object"})
+_ROOT = "#/$defs/root"  # where a part of a schema keeps the whole, for its references
+
+
+@dataclass(frozen=True)
+class Strings:
+    """The strings that one branch of a schema allows."""
+
+    choices: tuple[str, ...] | None
+    patterns: tuple[str, ...]
+    shortest: int
+    longest: int | None
+
+
+@dataclass(frozen=True)
+class Value:
+    """A field's value."""
+
+    schema: Json  # complete in itself
+    strings: Sequence[Strings]
+    others: Json | None  # the schema of what it may be besides a string
+
+
+@dataclass(frozen=True)
+class Shape:
+    """One kind of object that a tool takes."""
+
+    values: Mapping[str, Value]  # the required ones first
+    n_required: int
+    extra: Value | None  # under any other key
+
+
+def simplify(schema: Any, *, lenient: bool, root: str = "#") -> Any:
+    """Without notes or unknown formats; if `lenient`, also without what cannot be compiled."""
+    if isinstance(schema, list):
+        return [simplify(each, lenient=lenient, root=root) for each in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    simple = {}
+    for key, value in schema.items():
+        if key in _NOTES or (key, value) == ("propertyNames", {"type": "string"}):
+            continue
+        if key in _NAMED:
+            value = {name: simplify(s, lenient=lenient, root=root) for name, s in value.items()}
+        elif key in _NESTED:
+            value = simplify(value, lenient=lenient, root=root)
+        elif key == "$ref" and value.startswith("#") and value[1:2] in "/":
+            value = root + value[1:]
+        elif key == "format" or (lenient and key in _FRAGILE):  # noqa: SIM102
+            if not _compiles(json.dumps({key: value})):
+                continue
+        simple[key] = value
+    return simple
+
+
+@lru_cache(1024)
+def _compiles(schema: str) -> bool:
+    return not LLMatcher.validate_grammar(f"start: %json {schema}")
+
+
+class Parameters:
+    """A tool's schema. A malformed one raises ValueError, TypeError, LookupError or the like."""
+
+    def __init__(self, schema: Mapping[str, Any]) -> None:
+        self._root = simplify(schema or {"properties": {}}, lenient=True, root=_ROOT)
+        self._budget = MAX_BRANCHES
+        self.schema = self._complete({"allOf": [self._root, {"type": "object"}]})
+        branches = [each for each in self._branches(self._root) if "object" in _types(each)]
+        if not branches:
+            raise ValueError("it must describe an object")
+        self.shapes = [self._shape(branch) for branch in branches]
+        counts = any(
+            k.endswith("Properties") and k != "additionalProperties" for k in _keys(branches)
+        )
+        # Whether the one shape says all that the schema does.
+        self.is_plain = len(branches) == 1 and not self.shapes[0].extra and not counts
+
+    def _complete(self, schema: Json) -> Json:
+        if '"$ref"' not in json.dumps(schema):
+            return schema
+        return {"allOf": [schema], "$defs": {"root": self._root}}
+
+    def _branches(self, schema: Any) -> list[list[Json]]:
+        """The schema as a union of branches, each a list of schemas that all hold."""
+        if isinstance(schema, bool):
+            return [[]] if schema else []
+        factors = [[[schema]], *map(self._branches, schema.get("allOf", ()))]
+        if "$ref" in schema:
+            factors.append(self._branches(self._resolve(schema["$ref"])))
+        for key in sorted(schema.keys() & {"anyOf", "oneOf"}):
+            factors.append([branch for each in schema[key] for branch in self._branches(each)])
+        branches = []
+        for parts in product(*factors):
+            self._budget -= 1
+            if self._budget < 0:
+                raise ValueError(f"it has over {MAX_BRANCHES} branches")
+            branches.append([each for part in parts for each in part])
+        return branches
+
+    def _resolve(self, reference: str) -> Any:
+        target = self._root
+        try:
+            if not reference.startswith(_ROOT):
+                raise LookupError
+            for step in unquote(reference.removeprefix(_ROOT)).split("/")[1:]:
+                key = step.replace("~1", "/").replace("~0", "~")
+                target = target[int(key) if isinstance(target, list) else key]
+        except LookupError:
+            raise ValueError(f"it does not hold {reference.replace(_ROOT, '#')}") from None
+        return target
+
+    def _shape(self, branch: list[Json]) -> Shape:
+        required = dict.fromkeys(key for each in branch for key in each.get("required", ()))
+        keys = required | {key: None for each in branch for key in each.get("properties", ())}
+        values = {key: value for key in keys if (value := self._value(branch, key))}
+        if missing := required.keys() - values.keys():
+            raise ValueError(f"no value is valid for {min(missing)!r}")
+        # Where properties are listed, others are only wanted if the schema says so.
+        invited = any(each.get("additionalProperties", False) is not False for each in branch)
+        is_open = invited or "properties" not in _keys([branch])
+        return Shape(values, len(required), self._value(branch, None) if is_open else None)
+
+    def _value(self, branch: list[Json], key: str | None) -> Value | None:
+        found = (
+            s.get("properties", {}).get(key, s.get("additionalProperties", True)) for s in branch
+        )
+        parts = [part for part in found if part not in (True, {})]
+        schema = parts[0] if len(parts) == 1 else {"allOf": parts} if parts else {}
+        if not (branches := self._branches(schema)):
+            return None
+        strings = [_strings(each) for each in branches if "string" in _types(each)]
+        others = None
+        if types := sorted(set().union(*map(_types, branches)) - {"string"}):
+            others = self._complete({"allOf": [schema, {"type": types}]} if strings else schema)
+        return Value(self._complete(schema), strings, others)
+
+
+def _keys(branches: list[list[Json]]) -> Iterator[str]:
+    return (key for branch in branches for schema in branch for key in schema)
+
+
+def _choices(branch: list[Json]) -> list[Any] | None:
+    lists = [each["enum"] for each in branch if "enum" in each]
+    lists += [[each["const"]] for each in branch if "const" in each]
+    return [one for one in lists[0] if all(one in more for more in lists[1:])] if lists else None
+
+
+def _types(branch: list[Json]) -> frozenset[str]:
+    types = _TYPES
+    for named in (each["type"] for each in branch if "type" in each):
+        names = {named} if isinstance(named, str) else set(named)
+        if unknown := names - _TYPES:
+            raise ValueError(f"{min(unknown)!r} is not a type")
+        types &= names | ({"integer"} if "number" in names else set())
+    if (choices := _choices(branch)) is not None:
+        if not any(isinstance(choice, str) for choice in choices):
+            types -= {"string"}
+        if all(isinstance(choice, str) for choice in choices):
+            types &= {"string"}
+    return types
+
+
+def _strings(branch: list[Json]) -> Strings:
+    choices = _choices(branch)
+    return Strings(
+        None if choices is None else tuple(each for each in choices if isinstance(each, str)),
+        tuple(each["pattern"] for each in branch if "pattern" in each),
+        max((int(each.get("minLength", 0)) for each in branch), default=0),
+        min((int(each["maxLength"]) for each in branch if "maxLength" in each), default=None),
+    )

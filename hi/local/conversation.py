@@ -3,8 +3,10 @@
 import hashlib
 import json
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from hi.local.request import Call, Message, Tool
@@ -34,11 +36,13 @@ def reshape(messages: Sequence[Message], tools: Sequence[Tool], habits: Habits) 
         at = _leading_systems(messages)
         guide = Message("system", _guide_to(tools, habits.syntax or GENERIC))
         messages = [*messages[:at], guide, *messages[at:]]
-    messages = list(_pair_results(_merge(messages), habits))
+    messages = _pair_results(_merge(messages))
     messages = _merge([_in_known_role(m, at, habits) for at, m in enumerate(messages)])
     at = _leading_systems(messages)
     if not habits.any_start and [m.role for m in messages[at : at + 1]] != ["user"]:
         messages.insert(at, Message("user"))
+    if not habits.parallel_calls:
+        messages = list(_one_call_each(messages))
     return to_variables(messages if habits.user_after_result else _bridge(messages), habits)
 
 
@@ -103,7 +107,7 @@ def _merge(messages: Sequence[Message]) -> list[Message]:
     ]
 
 
-def _pair_results(messages: Sequence[Message], habits: Habits) -> Iterator[Message]:
+def _pair_results(messages: Sequence[Message]) -> list[Message]:
     """Puts results after their calls and in their order, as most templates show no ids."""
     turns: list[tuple[Message, dict[str, list[Message]]]] = []
     waiting: dict[str, list[Message]] = {}
@@ -114,30 +118,32 @@ def _pair_results(messages: Sequence[Message], habits: Habits) -> Iterator[Messa
         elif message.call_id in waiting:
             waiting[message.call_id].append(message)
         else:
-            turns.append((_as_user(message), {}))
-    for message, results in turns:
-        if habits.parallel_calls or not message.calls:
-            yield message
-            yield from (result for group in results.values() for result in group)
-            continue
-        for at, call in enumerate(message.calls):
-            yield replace(Message("assistant") if at else message, calls=[call])
-            yield from results.pop(call.id, ())
+            turns.append((Message("user", f"A tool's result:\n{message.content}"), {}))
+    return [each for message, results in turns for each in chain([message], *results.values())]
+
+
+def _one_call_each(messages: Sequence[Message]) -> Iterator[Message]:
+    """Each call becomes a message, which its result follows."""
+    waiting: deque[Call] = deque()
+    for message in messages:
+        is_due = message.role != "tool" or any(call.id == message.call_id for call in waiting)
+        while is_due and waiting:
+            yield Message("assistant", calls=[call := waiting.popleft()])
+            is_due = message.role != "tool" or call.id != message.call_id
+        yield replace(message, calls=message.calls[:1])
+        waiting += message.calls[1:]
+    yield from (Message("assistant", calls=[call]) for call in waiting)
 
 
 def _in_known_role(message: Message, at: int, habits: Habits) -> Message:
     if message.role == "system" and not (habits.later_system if at else habits.first_system):
         return replace(message, role="user")
     if habits.syntax is None and message.role == "tool":
-        return _as_user(message)
+        return Message("user", f"<tool_response>\n{message.content}\n</tool_response>")
     if habits.syntax is None and message.calls:
         calls = GENERIC.write([(call.name, arguments_of(call)) for call in message.calls])
         return replace(message, content=f"{message.content}\n{calls}".lstrip("\n"), calls=())
     return message
-
-
-def _as_user(result: Message) -> Message:
-    return Message("user", f"<tool_response>\n{result.content}\n</tool_response>")
 
 
 def _bridge(messages: Sequence[Message]) -> list[Message]:
@@ -158,7 +164,7 @@ def to_variables(messages: Sequence[Message], habits: Habits) -> list[Json]:
     for message in messages:
         variable: Json = {"role": message.role, "content": message.content}
         if message.reasoning:
-            variable["reasoning_content"] = message.reasoning
+            variable |= dict.fromkeys(("reasoning_content", "thinking"), message.reasoning)
         if message.role == "tool":
             variable |= {"name": names[message.call_id], "tool_call_id": _short(message.call_id)}
         if message.calls:

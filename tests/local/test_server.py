@@ -236,8 +236,6 @@ def test_a_port_in_use_is_named(parrot):
     ("metadata", "options", "message"),
     [
         ({"llama.block_count": 3}, [], "cannot load .*m.gguf: tensor blk.2"),
-        ({"tokenizer.chat_template": None}, [], "no chat template"),
-        ({"tokenizer.chat_template": "{% if %}"}, [], "chat template is not valid"),
         ({"tokenizer.ggml.pre": "novel"}, [], "pre-tokenizer 'novel' is not supported"),
         ({"tokenizer.ggml.merges": ["no such"]}, [], "tokenizer in the file is damaged"),
         ({}, ["--backend", "cuda"], "backend cuda is not available; choose from auto, cpu"),

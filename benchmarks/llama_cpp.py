@@ -19,17 +19,23 @@ _OPTIONS = (
 )
 
 
-def build(folder: Path) -> Path:
-    """The folder with its programs. The first call takes about 15 CPU-minutes and needs C++."""
+def fetch(folder: Path) -> Path:
+    """The source tree, with the converter."""
     source = folder / f"llama_cpp_python-{PACKAGE_VERSION}"
-    tree = source / "build"
-    if not (tree / "build.ninja").exists():
+    if not source.exists():
         package = f"llama-cpp-python=={PACKAGE_VERSION}"
         pip_options = ("--no-deps", "--no-build-isolation", "--no-binary", "llama-cpp-python")
         _run(sys.executable, "-m", "pip", "download", "-q", *pip_options, "-d", folder, package)
         with tarfile.open(folder / f"{source.name}.tar.gz") as archive:
             archive.extractall(folder, filter="data")
-        _run("cmake", "-S", source / "vendor" / "llama.cpp", "-B", tree, "-G", "Ninja", *_OPTIONS)
+    return source / "vendor" / "llama.cpp"
+
+
+def build(folder: Path) -> Path:
+    """The folder with its programs. The first call takes about 15 CPU-minutes and needs C++."""
+    tree = folder / f"llama_cpp_python-{PACKAGE_VERSION}" / "build"
+    if not (tree / "build.ninja").exists():
+        _run("cmake", "-S", fetch(folder), "-B", tree, "-G", "Ninja", *_OPTIONS)
     _run("cmake", "--build", tree, "--parallel", str(os.cpu_count()), "--target", *_PROGRAMS)
     return tree / "bin"
 

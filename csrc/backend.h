@@ -6,7 +6,7 @@
 #define HI_BACKEND_H
 
 #include "batch.h"
-#include "model.h"
+#include "config.h"
 
 typedef struct backend backend;
 typedef struct weights weights; /* a tensor in the backend's own layout */
@@ -16,36 +16,54 @@ typedef enum { USE_MATRIX, USE_TABLE, USE_VECTOR } weights_use;
 typedef struct {
     const weights *matrix;
     float *out;
+    const weights *bias; /* or NULL */
 } product;
+
+typedef struct {
+    const weights *bias; /* added to the scores for choosing, but not for weighing; or NULL */
+    const weights *gate, *up, *down; /* stacks */
+} expert_weights;
 
 typedef struct {
     void (*destroy)(backend *);
 
-    /* What these return lives as long as the backend. NULL means out of memory. */
-    const weights *(*load)(backend *, const hi_tensor *, weights_use);
+    /* What these return lives as long as the backend. NULL means out of memory. Several matrices of
+     * one shape and format load as a stack. The tensors stay readable while the backend runs. */
+    const weights *(*load)(backend *, const hi_tensor *, int count, weights_use);
     float *(*alloc)(backend *, size_t count);
 
     /* The operations between these two work on this batch. */
     void (*begin)(backend *, batch *);
     hi_status (*finish)(backend *, hi_error *);
 
-    /* x = each row's embedding */
+    /* x = each row's own embedding, or its token's times embedding_scale */
     void (*embed)(backend *, float *x, const weights *table);
-    /* x += delta, unless that is NULL; out = rms_norm(x) * gain */
+    /* x += delta, unless that is NULL; out = rms_norm(x) * gain. Rows are as wide as the gain, and
+     * out may be x. */
     void (*add_norm)(backend *, float *out, float *x, const float *delta, const weights *gain,
                      int n_rows);
-    /* Each product's out = matrix . x. They come together so that x is prepared once. */
+    /* Each product's out = matrix . x + bias. They come together so that x is prepared once. */
     void (*matmul)(backend *, const product *, int n_products, const float *x, int n_rows);
-    /* out = silu(gate . x) * (up . x) */
+    /* out = activation(gate . x) * (up . x) */
     void (*gated_matmul)(backend *, float *out, const weights *gate, const weights *up,
                          const float *x, int n_rows);
-    /* Turns q and k by each row's position, and stores k and v in the row's slot. */
-    void (*rope_store)(backend *, int layer, float *q, float *k, const float *v);
-    /* out = causal attention of each row over its sequence's pages */
+    /* A row of x is n_heads heads of head_dim. Head h of out is stack[h] . the start of head h of x,
+     * followed by the elements that the matrix has no columns for. */
+    void (*head_matmul)(backend *, float *out, const weights *stack, const float *x, int head_dim,
+                        int n_rows);
+    /* Routes each row by its logits, which it may overwrite. out = (or +=, with `add`) the weighted
+     * sum over the row's experts of down . (activation(gate . x) * (up . x)) */
+    void (*experts)(backend *, float *out, bool add, const expert_weights *, float *logits,
+                    const float *x, int n_rows);
+    /* In each head of q and k, normalizes as many elements as its gain has, unless that is NULL.
+     * Then turns them by the row's position, and stores k and v (NULL if latent) in its slot. */
+    void (*rope_store)(backend *, int layer, float *q, float *k, const float *v,
+                       const weights *q_gain, const weights *k_gain);
+    /* out = causal attention of each row over its sequence's pages, within the layer's window */
     void (*attention)(backend *, int layer, float *out, const float *q);
     /* Moves the rows that have a draw to the front of x. */
     void (*gather_rows)(backend *, float *x, int width);
-    /* Answers each draw from its row of logits, which it may overwrite. */
+    /* Applies logit_cap, and answers each draw from its row of logits, which it may overwrite. */
     void (*sample)(backend *, float *logits);
 } backend_ops;
 

@@ -10,19 +10,20 @@
 struct hi_engine {
     const hi_model *model;
     int context;
+    model_config config; /* the backend's */
     backend *backend;
     network network;
     scheduler scheduler;
 };
 
 static hi_status start(hi_engine *e, hi_engine_options o, hi_error *error) {
-    const model_config *c = &e->model->config;
     hi_plan plan;
     batch_limits limits;
     TRY(make_plan(e->model, o, &plan, &limits, error));
     e->context = plan.context;
-    TRY(backend_create(o.backend, c, limits, o.threads ? o.threads : usable_cores(), &e->backend,
-                       error));
+    e->config = config_for_context(e->model, e->context);
+    TRY(backend_create(o.backend, &e->config, limits, o.threads ? o.threads : usable_cores(),
+                       &e->backend, error));
     TRY(network_load(&e->network, e->model, e->backend, limits, error));
     return scheduler_init(&e->scheduler, e->model, limits, error);
 }

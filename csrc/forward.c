@@ -1,102 +1,102 @@
+/* The forward pass of every family. A layer does what it has weights for. */
 #include "forward.h"
 
-#include <stdlib.h>
-
 #include "base.h"
+
+/* One layer's view of the step. */
+typedef struct {
+    backend *b;
+    const backend_ops *op;
+    const model_config *c;
+    const weights **w;
+    float **at;
+    int n; /* rows */
+} pass;
+
+static void multiply(pass p, float *out, const weights *matrix, const weights *bias,
+                     const float *x) {
+    p.op->matmul(p.b, &(product){matrix, out, bias}, 1, x, p.n);
+}
+
+static void normalize(pass p, float *x, const weights *gain) {
+    if (gain) p.op->add_norm(p.b, x, x, NULL, gain, p.n);
+}
+
+static void project(pass p) {
+    product qkv[] = {{p.w[ATTN_Q], p.at[QUERIES], p.w[Q_BIAS]},
+                     {p.w[ATTN_K], p.at[KEYS], p.w[K_BIAS]},
+                     {p.w[ATTN_V], p.at[VALUES], p.w[V_BIAS]}};
+    p.op->matmul(p.b, qkv, COUNT(qkv), p.at[NORMED], p.n);
+}
+
+/* A head's key would be a matrix times the latent one. Its query is multiplied by the transpose
+ * instead, which gives the same scores, so the cache never has to be expanded. */
+static void project_latent(pass p) {
+    product qk[] = {{p.w[ATTN_Q], p.at[HEADS], NULL}, {p.w[ATTN_K], p.at[KEYS], NULL}};
+    if (p.w[Q_DOWN]) qk[0] = (product){p.w[Q_DOWN], p.at[HIDDEN], NULL};
+    p.op->matmul(p.b, qk, COUNT(qk), p.at[NORMED], p.n);
+    if (p.w[Q_DOWN]) {
+        normalize(p, p.at[HIDDEN], p.w[Q_DOWN_NORM]);
+        multiply(p, p.at[HEADS], p.w[ATTN_Q], NULL, p.at[HIDDEN]);
+    }
+    p.op->head_matmul(p.b, p.at[QUERIES], p.w[INTO_LATENT], p.at[HEADS], p.c->latent.query_dim,
+                      p.n);
+}
+
+static void join_heads(pass p) {
+    const float *heads = p.at[MIXED];
+    if (p.w[FROM_LATENT]) {
+        p.op->head_matmul(p.b, p.at[HEADS], p.w[FROM_LATENT], heads, p.c->value_dim, p.n);
+        heads = p.at[HEADS];
+    }
+    multiply(p, p.at[DELTA], p.w[ATTN_OUT], p.w[OUT_BIAS], heads);
+    normalize(p, p.at[DELTA], p.w[ATTN_POST_NORM]);
+}
+
+static void feed_forward(pass p) {
+    float *x = p.at[NORMED], *out = p.at[DELTA];
+    if (p.w[FFN_GATE]) {
+        p.op->gated_matmul(p.b, p.at[HIDDEN], p.w[FFN_GATE], p.w[FFN_UP], x, p.n);
+        multiply(p, out, p.w[FFN_DOWN], NULL, p.at[HIDDEN]);
+    }
+    if (p.w[ROUTER]) {
+        expert_weights w = {p.w[ROUTER_BIAS], p.w[EXPERT_GATE], p.w[EXPERT_UP], p.w[EXPERT_DOWN]};
+        multiply(p, p.at[ROUTES], p.w[ROUTER], NULL, x);
+        p.op->experts(p.b, out, p.w[FFN_GATE] != NULL, &w, p.at[ROUTES], x, p.n);
+    }
+    normalize(p, out, p.w[FFN_POST_NORM]);
+}
 
 hi_status forward(network *net, batch *work, hi_error *error) {
     const model_config *c = net->config;
     backend *b = net->backend;
     const backend_ops *op = b->ops;
-    int n = work->n_rows;
+    float **at = net->buffers;
+    pass p = {.b = b, .op = op, .c = c, .at = at, .n = work->n_rows};
 
     op->begin(b, work);
-    op->embed(b, net->x, net->embedding);
+    op->embed(b, at[STREAM], net->embedding);
     for (int layer = 0; layer < c->n_layers; layer++) {
-        const weights **w = net->layers[layer];
+        const weights **w = p.w = net->layers[layer];
 
-        op->add_norm(b, net->normed, net->x, layer ? net->delta : NULL, w[ATTN_NORM], n);
-        product qkv[] = {{w[ATTN_Q], net->q}, {w[ATTN_K], net->k}, {w[ATTN_V], net->v}};
-        op->matmul(b, qkv, COUNT(qkv), net->normed, n);
-        op->rope_store(b, layer, net->q, net->k, net->v);
-        op->attention(b, layer, net->mixed, net->q);
+        op->add_norm(b, at[NORMED], at[STREAM], layer ? at[DELTA] : NULL, w[ATTN_NORM], p.n);
+        (is_latent(c) ? project_latent : project)(p);
+        op->rope_store(b, layer, at[QUERIES], at[KEYS], at[VALUES], w[Q_NORM], w[K_NORM]);
+        op->attention(b, layer, at[MIXED], at[QUERIES]);
 
         /* Every key and value is now stored, so only rows that need logits have to go on. */
         if (layer == c->n_layers - 1) {
-            if ((n = work->n_draws) == 0) return op->finish(b, error);
-            op->gather_rows(b, net->x, c->n_embd);
-            op->gather_rows(b, net->mixed, c->n_heads * c->head_dim);
+            if ((p.n = work->n_draws) == 0) return op->finish(b, error);
+            op->gather_rows(b, at[STREAM], c->n_embd);
+            op->gather_rows(b, at[MIXED], c->n_heads * c->value_dim);
         }
-        op->matmul(b, &(product){w[ATTN_OUT], net->delta}, 1, net->mixed, n);
+        join_heads(p);
 
-        op->add_norm(b, net->normed, net->x, net->delta, w[FFN_NORM], n);
-        op->gated_matmul(b, net->hidden, w[FFN_GATE], w[FFN_UP], net->normed, n);
-        op->matmul(b, &(product){w[FFN_DOWN], net->delta}, 1, net->hidden, n);
+        op->add_norm(b, at[NORMED], at[STREAM], at[DELTA], w[FFN_NORM], p.n);
+        feed_forward(p);
     }
-    op->add_norm(b, net->normed, net->x, net->delta, net->output_norm, n);
-    op->matmul(b, &(product){net->output, net->logits}, 1, net->normed, n);
+    op->add_norm(b, at[NORMED], at[STREAM], at[DELTA], net->output_norm, p.n);
+    multiply(p, net->logits, net->output, NULL, at[NORMED]);
     op->sample(b, net->logits);
     return op->finish(b, error);
-}
-
-static bool load_weights(network *net, const hi_model *model) {
-    backend *b = net->backend;
-    /* The largest goes first, while there is the most room for its two copies. */
-    if (!(net->output = b->ops->load(b, model->output, USE_MATRIX)) ||
-        !(net->output_norm = b->ops->load(b, model->output_norm, USE_VECTOR)) ||
-        !(net->embedding = b->ops->load(b, model->embedding, USE_TABLE)) ||
-        !(net->layers = calloc((size_t)model->config.n_layers, sizeof *net->layers)))
-        return false;
-    for (int layer = 0; layer < model->config.n_layers; layer++)
-        for (int t = 0; t < LAYER_TENSORS; t++) {
-            weights_use use = t == ATTN_NORM || t == FFN_NORM ? USE_VECTOR : USE_MATRIX;
-            if (!(net->layers[layer][t] = b->ops->load(b, model->layers[layer][t], use)))
-                return false;
-        }
-    return true;
-}
-
-static bool alloc_scratch(network *net, batch_limits limits) {
-    const model_config *c = net->config;
-    int n_q = c->n_heads * c->head_dim, n_kv = c->n_kv_heads * c->head_dim, n = limits.rows;
-    const struct {
-        float **buffer;
-        int rows, width;
-    } scratch[] = {
-        {&net->x, n, c->n_embd},
-        {&net->normed, n, c->n_embd},
-        {&net->delta, n, c->n_embd},
-        {&net->q, n, n_q},
-        {&net->k, n, n_kv},
-        {&net->v, n, n_kv},
-        {&net->mixed, n, n_q},
-        {&net->hidden, n, c->n_ff},
-        {&net->logits, limits.draws, c->n_vocab},
-    };
-    for (size_t i = 0; i < COUNT(scratch); i++) {
-        size_t count = (size_t)scratch[i].rows * (size_t)scratch[i].width;
-        if (!(*scratch[i].buffer = net->backend->ops->alloc(net->backend, count))) return false;
-    }
-    return true;
-}
-
-size_t network_bytes(const hi_model *model, batch_limits limits) {
-    const model_config *c = &model->config;
-    size_t n_tensors, bytes = 0;
-    const hi_tensor *tensors = hi_file_tensors(model->file, &n_tensors);
-    for (size_t i = 0; i < n_tensors; i++) bytes += tensors[i].size;
-    int row = 3 * c->n_embd + 2 * (c->n_heads + c->n_kv_heads) * c->head_dim + c->n_ff;
-    size_t floats = (size_t)limits.rows * (size_t)row + (size_t)limits.draws * (size_t)c->n_vocab;
-    return bytes + floats * sizeof(float);
-}
-
-hi_status network_load(network *net, const hi_model *model, backend *b, batch_limits limits,
-                       hi_error *error) {
-    *net = (network){.backend = b, .config = &model->config};
-    if (load_weights(net, model) && alloc_scratch(net, limits)) return HI_OK;
-    return FAIL(error, HI_ERROR_RESOURCES, "there is not enough memory for this model");
-}
-
-void network_free(network *net) {
-    free(net->layers);
 }

@@ -3,22 +3,33 @@
 #define HI_FORWARD_H
 
 #include "backend.h"
+#include "model.h"
+
+/* The scratch between operations. Each has a row for each of the batch's, of this width: */
+typedef enum {
+    STREAM,  /* n_embd: the residual stream */
+    NORMED,  /* n_embd */
+    DELTA,   /* n_embd: what the next norm adds to the stream */
+    QUERIES, /* n_heads * head_dim */
+    KEYS,    /* n_kv_heads * head_dim */
+    VALUES,  /* n_kv_heads * value_dim */
+    MIXED,   /* n_heads * value_dim */
+    HEADS,   /* n_heads * a head's size outside the latent space */
+    HIDDEN,  /* n_ff, n_shared_ff or query_rank */
+    ROUTES,  /* experts.count */
+    BUFFERS
+} buffer;
 
 typedef struct {
     backend *backend; /* borrowed; it owns the weights and the scratch */
     const model_config *config;
 
     const weights *embedding, *output_norm, *output;
-    const weights *(*layers)[LAYER_TENSORS]; /* [n_layers] */
+    const weights *(*layers)[ROLES]; /* [n_layers]; NULL for what a layer lacks */
+    void **transposed;               /* [n_layers]: matrices that are not in the file as needed */
 
-    float *x;      /* [rows][n_embd]: the residual stream */
-    float *normed; /* [rows][n_embd] */
-    float *delta;  /* [rows][n_embd]: what the next norm adds to x */
-    float *q;      /* [rows][n_heads * head_dim] */
-    float *k, *v;  /* [rows][n_kv_heads * head_dim] */
-    float *mixed;  /* [rows][n_heads * head_dim] */
-    float *hidden; /* [rows][n_ff] */
-    float *logits; /* [draws][n_vocab] */
+    float *buffers[BUFFERS]; /* NULL for what the model does not use */
+    float *logits;           /* [draws][n_vocab] */
 } network;
 
 /* Roughly what the weights and the scratch will take on a backend, without the KV cache. */

@@ -42,10 +42,13 @@ static char *spell(hi_bytes name, double type, speller *normal, char *out) {
     return out + 1;
 }
 
-/* Many files name only one of their end tokens in the metadata. */
+/* Many files name only one of their end tokens in the metadata, and older converters gave these any
+ * type. GLM ends its turn by starting the user's or a tool's. */
 static bool named_as_end(hi_bytes name) {
-    static const char *const NAMES[] = {"<|im_end|>",    "<|eot_id|>",    "<|eom_id|>",
-                                        "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"};
+    static const char *const NAMES[] = {
+        "<|im_end|>",           "<|eot_id|>", "<|eom_id|>", "<end_of_turn>",   "<|endoftext|>",
+        "<|end_of_text|>",      "<|end|>",    "<|user|>",   "<|observation|>", "<|EOT|>",
+        "<｜end▁of▁sentence｜>"};
     for (size_t i = 0; i < COUNT(NAMES); i++)
         if (bytes_equal(name, NAMES[i])) return true;
     return false;
@@ -89,7 +92,10 @@ hi_status vocab_load(vocab *v, const hi_file *file, hi_error *error) {
         double type = types ? value_number(types, i) : NORMAL;
         char *end = spell(names->strings[i], type, normal, v->text + v->offsets[i]);
         v->offsets[i + 1] = (size_t)(end - v->text);
-        v->ends[i] = type == CONTROL && named_as_end(names->strings[i]);
+        /* Some vocabularies have "</s>" as ordinary text. */
+        hi_bytes name = names->strings[i];
+        bool is_eos = type == CONTROL && (bytes_equal(name, "</s>") || bytes_equal(name, "<eos>"));
+        v->ends[i] = is_eos || named_as_end(name);
     }
     return mark_ends(v, file, error);
 }

@@ -3,7 +3,6 @@
 
 #include "base.h"
 #include "formats.h"
-#include "gguf.h"
 #include "state.h"
 
 static void destroy(backend *b) {
@@ -17,17 +16,20 @@ static float *alloc(backend *b, size_t count) {
     return arena_alloc(&((cpu *)b)->arena, count * sizeof(float));
 }
 
-static const weights *load(backend *b, const hi_tensor *tensor, weights_use use) {
+static const weights *load(backend *b, const hi_tensor *tensor, int count, weights_use use) {
     cpu *c = (cpu *)b;
-    weights *w = arena_alloc(&c->arena, sizeof *w);
+    weights *w = arena_alloc(&c->arena, (size_t)count * sizeof *w);
     if (!w) return NULL;
     switch (use) {
     case USE_TABLE: w->table = tensor; break;
-    case USE_MATRIX: return load_matrix(c, tensor, &w->matrix) ? w : NULL;
+    case USE_MATRIX:
+        for (int i = 0; i < count; i++)
+            if (!load_matrix(c, &tensor[i], &w[i].matrix)) return NULL;
+        break;
     case USE_VECTOR:
         if (!(w->vector = alloc(b, (size_t)tensor->count))) return NULL;
+        w->length = (int)tensor->count;
         hi_tensor_decode(tensor, w->vector);
-        release_tensor(tensor);
     }
     return w;
 }
@@ -50,34 +52,37 @@ static hi_status finish(backend *b, hi_error *error) {
 static void embed(backend *b, float *x, const weights *w) {
     const cpu *c = (cpu *)b;
     size_t width = (size_t)c->config->n_embd;
+    float scale = c->config->embedding_scale;
     for (int i = 0; i < c->batch->n_rows; i++, x += width) {
         const batch_row *row = &c->batch->rows[i];
-        if (row->embedding)
+        if (row->embedding) {
             memcpy(x, row->embedding, width * sizeof *x);
-        else
-            decode_row(w->table, row->token, x);
+            continue;
+        }
+        decode_row(w->table, row->token, x);
+        for (size_t d = 0; d < width; d++) x[d] *= scale;
     }
 }
 
 typedef struct {
     const cpu *c;
     float *out, *x;
-    const float *delta, *gain;
+    const float *delta;
+    const weights *gain;
 } norm_job;
 
 static void norm_row(const void *argument, int row, int thread) {
     (void)thread;
     const norm_job *job = argument;
-    const model_config *config = job->c->config;
-    ptrdiff_t at = (ptrdiff_t)row * config->n_embd;
+    ptrdiff_t at = (ptrdiff_t)row * job->gain->length;
     job->c->kernels->add_norm(job->out + at, job->x + at, job->delta ? job->delta + at : NULL,
-                              job->gain, config->n_embd, config->norm_epsilon);
+                              job->gain->vector, job->gain->length, job->c->config->norm_epsilon);
 }
 
 static void add_norm(backend *b, float *out, float *x, const float *delta, const weights *gain,
                      int n_rows) {
     const cpu *c = (cpu *)b;
-    threads_run(c->pool, norm_row, &(norm_job){c, out, x, delta, gain->vector}, n_rows);
+    threads_run(c->pool, norm_row, &(norm_job){c, out, x, delta, gain}, n_rows);
 }
 
 static void gather_rows(backend *b, float *x, int width) {
@@ -97,6 +102,8 @@ static void sample_row(const void *argument, int row, int thread) {
     int n_vocab = job->c->config->n_vocab;
     batch_draw *draw = &job->c->batch->draws[row];
     float *logits = job->logits + (ptrdiff_t)row * n_vocab;
+    float cap = job->c->config->logit_cap;
+    if (cap) job->c->kernels->soft_cap(logits, n_vocab, cap);
     if (draw->logits) memcpy(draw->logits, logits, (size_t)n_vocab * sizeof *logits);
     if (draw->sampling)
         draw->token = sample_token(logits, n_vocab, draw, job->c->scratch[thread].candidates);
@@ -117,6 +124,8 @@ static const backend_ops CPU_OPS = {
     .add_norm = add_norm,
     .matmul = cpu_matmul,
     .gated_matmul = cpu_gated_matmul,
+    .head_matmul = cpu_head_matmul,
+    .experts = cpu_experts,
     .rope_store = cpu_rope_store,
     .attention = cpu_attention,
     .gather_rows = gather_rows,
@@ -125,18 +134,39 @@ static const backend_ops CPU_OPS = {
 
 #define ALLOC(pointer, count) (pointer = arena_alloc(&c->arena, (size_t)(count) * sizeof *pointer))
 
+static size_t larger(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
+static bool alloc_matmul_scratch(cpu *c, size_t rows) {
+    const model_config *m = c->config;
+    int widest = max_int(max_int(m->n_embd, m->n_heads * output_dim(m)),
+                         max_int(max_int(m->n_ff, m->n_shared_ff), m->latent.query_rank));
+    /* A stack sees a row once for each of its experts or heads. */
+    size_t used = (size_t)m->experts.used, heads = is_latent(m) ? (size_t)m->n_heads : 0;
+    int expert = max_int(m->n_embd, m->experts.n_ff);
+    int head = max_int(m->value_dim, max_int(m->latent.query_dim, m->latent.output_dim));
+    size_t floats = larger(used * (size_t)expert, heads * (size_t)head);
+    size_t groups = larger(used * groups_per_row(expert), heads * groups_per_row(head));
+    return ALLOC(c->groups, rows * larger(groups, groups_per_row(widest))) &&
+           ALLOC(c->choices, rows * used) && ALLOC(c->sources, rows * larger(used, heads)) &&
+           ALLOC(c->shares, larger((size_t)m->experts.count, heads)) &&
+           ALLOC(c->sorted[0], rows * floats) && ALLOC(c->sorted[1], rows * floats);
+}
+
 static bool alloc_scratch(cpu *c, size_t rows) {
     const model_config *m = c->config;
-    int widest = max_int(max_int(m->n_embd, m->n_ff), m->n_heads * m->head_dim);
     size_t tile = rows * (size_t)c->kernels->strip_rows;
-    size_t queries = (size_t)max_int(ATTENTION_QUERIES, m->n_heads / m->n_kv_heads);
-    if (!ALLOC(c->turns, rows * (size_t)m->rope_pairs * 2) || !ALLOC(c->query_tiles, rows) ||
-        !ALLOC(c->groups, rows * (size_t)ceil_div(widest, CHUNK) * CHUNK_GROUPS) ||
+    int queries = max_int(ATTENTION_QUERIES, m->n_heads / m->n_kv_heads);
+    for (int i = 0; i < m->n_kinds; i++)
+        if (!ALLOC(c->turns[i], rows * (size_t)m->rope.pairs * 2)) return false;
+    if (!ALLOC(c->query_tiles, rows) || !alloc_matmul_scratch(c, rows) ||
         !ALLOC(c->scratch, c->base.threads))
         return false;
     for (thread_scratch *s = c->scratch; s < c->scratch + c->base.threads; s++)
         if (!ALLOC(s->tiles[0], tile) || !ALLOC(s->tiles[1], tile) || !ALLOC(s->key, m->head_dim) ||
-            !ALLOC(s->attention, queries * attention_scratch(m->head_dim)) ||
+            !ALLOC(s->attention, attention_scratch(m, queries)) ||
+            !ALLOC(s->ranks, m->experts.count + m->experts.groups) ||
             !ALLOC(s->candidates, m->n_vocab))
             return false;
     return true;

@@ -7,6 +7,7 @@
 #define HI_CPU_KERNELS_H
 
 #include "batch.h"
+#include "config.h"
 
 /* A matrix, cut into strips of `strip_rows` rows. A strip is laid out as pack.h describes; with
  * strip_rows = 1 that is the file's own layout. */
@@ -34,29 +35,39 @@ typedef struct {
     input_group *groups; /* [chunks][rows][CHUNK_GROUPS] */
 } input;
 
+static inline size_t groups_per_row(int columns) {
+    return (size_t)(columns + CHUNK - 1) / CHUNK * CHUNK_GROUPS;
+}
+
 /* A page is stored as leaves of 32 tokens, or as one of 16. Keys are transposed so that a vector's
  * lanes are tokens. One KV head's part of a leaf:
- *     f16 keys[head_dim][leaf_tokens] | f16 values[leaf_tokens][value_width(head_dim)] */
+ *     f16 keys[key_rows][leaf_tokens] | f16 values[leaf_tokens][value_stride]
+ * A latent key holds its value, so it is stored once, in the value's place. */
 enum { LEAF_TOKENS = 32, VALUE_TILE = 32 };
 
 static inline int leaf_tokens(int page_tokens) {
     return page_tokens < LEAF_TOKENS ? page_tokens : LEAF_TOKENS;
 }
 
-static inline int value_width(int head_dim) {
-    return (head_dim + VALUE_TILE - 1) / VALUE_TILE * VALUE_TILE;
+static inline int whole_tiles(int n) {
+    return (n + VALUE_TILE - 1) / VALUE_TILE * VALUE_TILE;
 }
 
-static inline size_t head_token_size(int head_dim) {
-    return (size_t)(head_dim + value_width(head_dim));
+static inline int key_rows(const model_config *m) {
+    return is_latent(m) ? 0 : m->head_dim;
 }
 
-/* Consecutive tokens of one sequence, with all the query heads that share one KV head. */
+static inline int value_stride(const model_config *m) {
+    return whole_tiles(is_latent(m) ? m->head_dim : m->value_dim);
+}
+
+/* Consecutive tokens of one sequence, with consecutive query heads that share one KV head. */
 typedef struct {
-    const float *q; /* [n_tokens] rows, row_stride apart, of [n_heads][head_dim] */
-    float *out;     /* likewise */
-    int n_tokens, n_heads, head_dim, row_stride;
-    int past; /* token t sees past + t + 1 keys */
+    const model_config *config;
+    const float *q; /* the task's first head, in [rows][config->n_heads][head_dim] */
+    float *out;     /* likewise, with value_dim */
+    int n_tokens, n_heads;
+    int past, window; /* token t sees the last `window` of past + t + 1 keys */
     const int32_t *pages;
     int page_tokens;
     const uint16_t *cache; /* this head's part of leaf 0 */
@@ -72,9 +83,10 @@ static inline const uint16_t *leaf_at(const attention_task *a, int position) {
 
 enum { SPAN = 8 * LEAF_TOKENS }; /* keys that are scored between two softmax updates */
 
-/* In floats, for each query of a task. */
-static inline size_t attention_scratch(int head_dim) {
-    return 2 * (size_t)value_width(head_dim) + SPAN + 2;
+/* In floats, for a task with this many queries. */
+static inline size_t attention_scratch(const model_config *m, int queries) {
+    int each = m->head_dim + whole_tiles(m->value_dim) + SPAN + 2;
+    return (size_t)(LEAF_TOKENS * value_stride(m) + whole_tiles(queries) * each);
 }
 
 typedef struct {
@@ -85,8 +97,11 @@ typedef struct {
     void (*quantize)(const input *x, int row);
     /* out[x->rows][strip_rows] = x . strip. `out` is 64-byte aligned. */
     void (*matmul)(const matrix *w, int strip, const input *x, float *out);
-    /* gate = silu(gate) * up. n is a multiple of strip_rows. */
-    void (*swiglu)(float *gate, const float *up, int n);
+    /* gate = f(gate) * up. n is a multiple of strip_rows. */
+    void (*activate)(activation f, float *gate, const float *up, int n);
+    /* x = cap * tanh(x / cap) */
+    void (*soft_cap)(float *x, int n, float cap);
+    /* out may be x. */
     void (*add_norm)(float *out, float *x, const float *delta, const float *gain, int n,
                      float epsilon);
     void (*to_halves)(uint16_t *out, const float *x, int n);

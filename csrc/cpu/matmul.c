@@ -1,11 +1,10 @@
 /* Matrices on the CPU: packing them at load, and sharing a product among threads by strips. */
 #include "base.h"
 #include "formats.h"
-#include "gguf.h"
 #include "pack.h"
 #include "state.h"
 
-static int strips_of(const cpu *c, const matrix *w) {
+int strips_of(const cpu *c, const matrix *w) {
     return ceil_div(w->rows, c->kernels->strip_rows);
 }
 
@@ -31,7 +30,6 @@ bool load_matrix(cpu *c, const hi_tensor *tensor, matrix *w) {
     if (!(w->data = packed)) return false;
     pack_job job = {tensor, strip_rows, w->strip_bytes, packed};
     threads_run(c->pool, pack_task, &job, strips_of(c, w));
-    release_tensor(tensor);
     return true;
 }
 
@@ -51,18 +49,22 @@ static void quantize_task(const void *argument, int row, int thread) {
     job->c->kernels->quantize(&job->x, row);
 }
 
-static void compute_strip(const matmul_job *job, const product *p, int strip, float *const *tiles) {
-    const cpu_kernels *k = job->c->kernels;
+void multiply_strip(const cpu *c, const product *p, const matrix *up, const input *x, int strip,
+                    int thread) {
+    const cpu_kernels *k = c->kernels;
+    float *const *tiles = c->scratch[thread].tiles;
     const matrix *w = &p->matrix->matrix;
-    k->matmul(w, strip, &job->x, tiles[0]);
-    if (job->up) {
-        k->matmul(job->up, strip, &job->x, tiles[1]);
-        k->swiglu(tiles[0], tiles[1], job->x.rows * k->strip_rows);
+    k->matmul(w, strip, x, tiles[0]);
+    if (up) {
+        k->matmul(up, strip, x, tiles[1]);
+        k->activate(c->config->activation, tiles[0], tiles[1], x->rows * k->strip_rows);
     }
-    int first = strip * k->strip_rows;
-    size_t size = (size_t)min_int(k->strip_rows, w->rows - first) * sizeof(float);
-    for (ptrdiff_t t = 0; t < job->x.rows; t++)
-        memcpy(p->out + t * w->rows + first, tiles[0] + t * k->strip_rows, size);
+    int first = strip * k->strip_rows, n = min_int(k->strip_rows, w->rows - first);
+    for (ptrdiff_t t = 0; t < x->rows; t++) {
+        float *out = p->out + t * w->rows + first;
+        memcpy(out, tiles[0] + t * k->strip_rows, (size_t)n * sizeof *out);
+        for (int i = 0; p->bias && i < n; i++) out[i] += p->bias->vector[first + i];
+    }
 }
 
 /* Tasks shrink towards the end of a job: long runs of memory for the prefetcher at first, and
@@ -78,25 +80,25 @@ static void matmul_task(const void *argument, int task, int thread) {
         const product *p = job->products;
         int strip = i;
         for (int n; strip >= (n = strips_of(job->c, &p->matrix->matrix)); p++) strip -= n;
-        compute_strip(job, p, strip, job->c->scratch[thread].tiles);
+        multiply_strip(job->c, p, job->up, &job->x, strip, thread);
     }
 }
 
-static bool is_quantized(const matrix *w) {
-    return find_format(w->format)->block_weights > 1;
+bool reads_groups(const cpu *c, const matrix *w) {
+    return c->kernels->quantize && find_format(w->format)->block_weights > 1;
 }
 
 static void run(matmul_job job, const float *x, int n_rows) {
     enum { TASKS_PER_THREAD = 6 };
     const cpu *c = job.c;
-    bool quantized = job.up && is_quantized(job.up);
+    bool quantized = job.up && reads_groups(c, job.up);
     for (int i = 0; i < job.n_products; i++) {
-        quantized |= is_quantized(&job.products[i].matrix->matrix);
+        quantized |= reads_groups(c, &job.products[i].matrix->matrix);
         job.n_strips += strips_of(c, &job.products[i].matrix->matrix);
     }
     job.x = (input){n_rows, job.products->matrix->matrix.columns, x, c->groups};
     job.n_tasks = min_int(job.n_strips, c->base.threads * TASKS_PER_THREAD);
-    if (quantized && c->kernels->quantize) threads_run(c->pool, quantize_task, &job, n_rows);
+    if (quantized) threads_run(c->pool, quantize_task, &job, n_rows);
     threads_run(c->pool, matmul_task, &job, job.n_tasks);
 }
 
@@ -106,6 +108,6 @@ void cpu_matmul(backend *b, const product *products, int n_products, const float
 
 void cpu_gated_matmul(backend *b, float *out, const weights *gate, const weights *up,
                       const float *x, int n_rows) {
-    product p = {gate, out};
+    product p = {gate, out, NULL};
     run((matmul_job){.c = (cpu *)b, .products = &p, .n_products = 1, .up = &up->matrix}, x, n_rows);
 }

@@ -25,8 +25,17 @@ static void matmul(const matrix *w, int row, const input *x, float *out) {
     }
 }
 
-static void swiglu(float *gate, const float *up, int n) {
-    for (int i = 0; i < n; i++) gate[i] = (float)(gate[i] / (1 + exp(-gate[i])) * up[i]);
+static void activate(activation f, float *gate, const float *up, int n) {
+    for (int i = 0; i < n; i++) {
+        double x = gate[i];
+        double open = f == SILU ? 1 / (1 + exp(-x))
+                                : (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+        gate[i] = (float)(x * open * up[i]);
+    }
+}
+
+static void soft_cap(float *x, int n, float cap) {
+    for (int i = 0; i < n; i++) x[i] = (float)(cap * tanh((double)x[i] / cap));
 }
 
 static void add_norm(float *out, float *x, const float *delta, const float *gain, int n,
@@ -44,16 +53,19 @@ static void to_halves(uint16_t *out, const float *x, int n) {
 }
 
 static void attend_one(const attention_task *a, const float *q, int n_keys, float *out) {
-    int dim = a->head_dim, tokens = leaf_tokens(a->page_tokens);
+    const model_config *m = a->config;
+    int dim = m->value_dim, tokens = leaf_tokens(a->page_tokens);
     double top = -INFINITY, total = 0;
     for (int d = 0; d < dim; d++) out[d] = 0;
-    for (int i = 0; i < n_keys; i++) {
+    for (int i = max_int(n_keys - a->window, 0); i < n_keys; i++) {
         const uint16_t *leaf = leaf_at(a, i - i % tokens);
-        const uint16_t *key = leaf + i % tokens;
-        const uint16_t *value = leaf + dim * tokens + i % tokens * value_width(dim);
+        const uint16_t *value = leaf + key_rows(m) * tokens + i % tokens * value_stride(m);
+        const uint16_t *key = is_latent(m) ? value : leaf + i % tokens;
         double score = 0;
-        for (int d = 0; d < dim; d++) score += (double)q[d] * half_to_float(key[d * tokens]);
-        score /= sqrt(dim);
+        for (int d = 0, step = is_latent(m) ? 1 : tokens; d < m->head_dim; d++)
+            score += (double)q[d] * half_to_float(key[d * step]);
+        score *= m->attention_scale;
+        if (m->attention_cap) score = m->attention_cap * tanh(score / m->attention_cap);
 
         double new_top = fmax(top, score), fade = exp(top - new_top), weight = exp(score - new_top);
         top = new_top;
@@ -66,10 +78,11 @@ static void attend_one(const attention_task *a, const float *q, int n_keys, floa
 
 static void attend(const attention_task *a, float *scratch) {
     (void)scratch;
+    const model_config *m = a->config;
     for (int t = 0; t < a->n_tokens; t++)
         for (int h = 0; h < a->n_heads; h++) {
-            int at = t * a->row_stride + h * a->head_dim;
-            attend_one(a, a->q + at, a->past + t + 1, a->out + at);
+            ptrdiff_t head = t * m->n_heads + h;
+            attend_one(a, a->q + head * m->head_dim, a->past + t + 1, a->out + head * m->value_dim);
         }
 }
 
@@ -77,7 +90,8 @@ const cpu_kernels REFERENCE_KERNELS = {
     .name = "cpu-reference",
     .strip_rows = 1,
     .matmul = matmul,
-    .swiglu = swiglu,
+    .activate = activate,
+    .soft_cap = soft_cap,
     .add_norm = add_norm,
     .to_halves = to_halves,
     .attend = attend,

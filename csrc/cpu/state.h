@@ -8,18 +8,32 @@
 #include "sampler.h"
 #include "threads.h"
 
+/* A stack is an array of these. */
 struct weights {
     const hi_tensor *table; /* USE_TABLE: left in the file */
     float *vector;          /* USE_VECTOR */
-    matrix matrix;          /* USE_MATRIX */
+    int length;
+    matrix matrix; /* USE_MATRIX */
 };
 
 typedef struct {
     float *tiles[2];       /* [rows][strip_rows] each */
-    float *attention;      /* [queries of a task][attention_scratch] */
+    float *attention;      /* [attention_scratch] */
+    float *ranks;          /* [experts + their groups] */
     uint16_t *key;         /* [head_dim] */
     candidate *candidates; /* [n_vocab] */
 } thread_scratch;
+
+typedef struct {
+    int expert;
+    float weight;
+    int place; /* among the sorted rows */
+} expert_choice;
+
+/* The sorted rows that need one matrix of a stack. */
+typedef struct {
+    int matrix, first_row, n_rows;
+} share;
 
 /* Queries per attention task: each page of keys is read once for this many. */
 enum { ATTENTION_QUERIES = 48 };
@@ -33,23 +47,46 @@ typedef struct {
     batch *batch;
 
     int page_tokens;
-    uint16_t *cache;        /* [leaves][n_layers][n_kv_heads][leaf_tokens * head_token_size] */
-    float *turns;           /* [rows][rope_pairs][cos, sin] */
-    input_group *groups;    /* the current matmul's input */
-    batch_run *query_tiles; /* [rows]: the batch's runs, cut to the size of an attention task */
+    uint16_t *cache;         /* [leaves][n_layers][n_kv_heads][one head's part] */
+    float *turns[MAX_KINDS]; /* [rows][rope.pairs][cos, sin] */
+    input_group *groups;     /* the current matmul's input */
+    batch_run *query_tiles;  /* [rows]: the batch's runs, cut to the size of an attention task */
     int n_query_tiles;
+    int task_heads; /* query heads per attention task */
+
+    expert_choice *choices; /* [rows][experts.used] */
+    share *shares;          /* [experts or heads] */
+    const float **sources;  /* [sorted rows]: a row comes once for each of its experts or heads */
+    float *sorted[2];       /* [sorted rows][a stack's columns], [sorted rows][its rows] */
+
     thread_scratch *scratch; /* [threads] */
 } cpu;
 
 /* matmul.c */
 bool load_matrix(cpu *c, const hi_tensor *tensor, matrix *out);
+int strips_of(const cpu *c, const matrix *w);
+bool reads_groups(const cpu *c, const matrix *w); /* and not the input's floats */
+/* One strip's columns of p->out. With `up`, the product's matrix is the gate. */
+void multiply_strip(const cpu *c, const product *p, const matrix *up, const input *x, int strip,
+                    int thread);
 void cpu_matmul(backend *b, const product *products, int n_products, const float *x, int n_rows);
 void cpu_gated_matmul(backend *b, float *out, const weights *gate, const weights *up,
                       const float *x, int n_rows);
 
+/* stacks.c */
+void cpu_head_matmul(backend *b, float *out, const weights *w, const float *x, int head_dim,
+                     int n_rows);
+void cpu_experts(backend *b, float *out, bool add, const expert_weights *w, float *logits,
+                 const float *x, int n_rows);
+
+/* routing.c. Turns one row's logits into scores, and makes its e->used choices. */
+void route(const experts_config *e, float *logits, const float *bias, float *scratch,
+           expert_choice *choices);
+
 /* attention.c */
 void prepare_attention(cpu *c);
-void cpu_rope_store(backend *b, int layer, float *q, float *k, const float *v);
+void cpu_rope_store(backend *b, int layer, float *q, float *k, const float *v,
+                    const weights *q_gain, const weights *k_gain);
 void cpu_attention(backend *b, int layer, float *out, const float *q);
 
 #endif

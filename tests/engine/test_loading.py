@@ -4,14 +4,13 @@ import os
 import struct
 
 import gguf
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hi import _hi
 from tests.engine.driving import generate
-from tests.gguf_files import Format, write_gguf, write_llama
+from tests.gguf_files import Format, write_llama
 
 
 def string(text, length=None):
@@ -101,40 +100,6 @@ def test_metadata_is_read_as_the_gguf_package_reads_it(tmp_path):
     fields = gguf.GGUFReader(path).fields
     expected = {key: f.contents() for key, f in fields.items() if not key.startswith("GGUF.")}
     assert _hi.File(path).metadata() == expected
-
-
-@pytest.mark.parametrize(
-    ("metadata", "tensors", "message"),
-    [
-        ({"llama.block_count": None}, {}, "llama.block_count is missing"),
-        ({"llama.block_count": 3}, {}, "tensor blk.2.attn_norm.weight is missing"),
-        ({"llama.block_count": 1}, {}, "tensor blk.1.* is not supported"),
-        ({"llama.attention.head_count": 0}, {}, "head_count is 0"),
-        ({"llama.attention.head_count_kv": 3}, {}, "cannot share"),
-        ({"llama.attention.head_count_kv": [2, 1]}, {}, "differs between layers"),
-        ({"llama.feed_forward_length": 97}, {}, "is 64 x 96, but the settings say 64 x 97"),
-        ({"llama.rope.dimension_count": 18}, {}, "at most 16"),
-        ({"llama.rope.scaling.type": "yarn"}, {}, "rope scaling yarn is not supported"),
-        ({"llama.expert_count": 8}, {}, "mixture-of-experts"),
-        ({"tokenizer.ggml.tokens": None}, {}, "no vocabulary"),
-        ({"tokenizer.ggml.model": "bert"}, {}, "tokenizer bert is not supported"),
-        ({"tokenizer.ggml.eos_token_id": 9999}, {}, "eos_token_id is not in the vocabulary"),
-        ({}, {"blk.0.attn_q.bias": np.ones(64, "f")}, "blk.0.attn_q.bias is not supported"),
-    ],
-)
-def test_a_model_that_would_run_wrongly_is_refused(tmp_path, metadata, tensors, message):
-    with pytest.raises(_hi.EngineError, match=message):
-        _hi.Model(write_llama(tmp_path / "m.gguf", metadata, tensors))
-
-
-def test_another_architecture_is_refused_by_name(tmp_path):
-    with pytest.raises(_hi.EngineError, match="architecture mamba is not supported"):
-        _hi.Model(write_gguf(tmp_path / "m.gguf", {}, {}, architecture="mamba"))
-
-
-def test_a_sliding_window_bounds_the_context(tmp_path):
-    path = write_llama(tmp_path / "m.gguf", {"llama.attention.sliding_window": 100})
-    assert _hi.Engine(_hi.Model(path)).stats()["context"] == 100
 
 
 @pytest.fixture(scope="module")

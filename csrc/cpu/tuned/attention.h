@@ -3,38 +3,71 @@
  * exactly 0, so a query's result does not depend on its neighbours. */
 
 typedef struct {
-    int count, width;
-    float *q;      /* [count][width], scaled */
-    float *mixed;  /* [count][width]: the weighted values so far */
-    float *scores; /* [count][SPAN] */
-    float *top;    /* [count]: the highest score so far */
-    float *total;  /* [count]: the sum of weights so far */
+    int count, width; /* width is value_dim, in whole tiles */
+    float *q;         /* [count][head_dim], scaled; if latent, [count / STRIP][head_dim][STRIP] */
+    float *mixed;     /* [count][width]: the weighted values so far */
+    float *scores;    /* [count][SPAN] */
+    float *top;       /* [count]: the highest score so far */
+    float *total;     /* [count]: the sum of weights so far */
+    float *keys;      /* [leaf][value_stride]: a latent leaf, widened */
 } queries;
+
+/* Of the keys from `start` on, those numbered first to end. `first` starts a leaf. */
+typedef struct {
+    int start, first, end;
+} span;
 
 INLINE void prefetch_halves(const uint16_t *start, int count) {
     for (int i = 0; i < count; i += 32) __builtin_prefetch(start + i);
 }
 
-INLINE void score_span(const attention_task *a, const queries *s, int leaf, int start, int n_keys) {
+INLINE void score_span(const attention_task *a, const queries *s, int leaf, span k) {
+    int dim = a->config->head_dim;
     memset(s->scores, 0, (size_t)s->count * SPAN * sizeof(float));
-    for (int i = 0; i < n_keys; i += leaf) {
+    for (int i = k.first; i < k.end; i += leaf) {
         /* Leaves lie far apart, where the processor's own prefetcher does not look. */
-        if (i + leaf < n_keys) prefetch_halves(leaf_at(a, start + i + leaf), a->head_dim * leaf);
-        float_product p = {s->q,          s->width, leaf_at(a, start + i), leaf, a->head_dim,
-                           s->scores + i, SPAN};
+        if (i + leaf < k.end) prefetch_halves(leaf_at(a, k.start + i + leaf), dim * leaf);
+        float_product p = {s->q, dim, leaf_at(a, k.start + i), leaf, dim, s->scores + i, SPAN};
         add_float_product(HI_F16, p, leaf / LANES, s->count);
     }
 }
 
-/* Turns one query's scores into weights, and fades what it has gathered if the top has risen. */
-static void weigh_span(const queries *s, int query, int n_visible, int n_keys) {
+/* Latent keys lie token by token, since they are the values too. So here a vector's lanes are
+ * queries, of which there are many: all heads share the key. */
+static void score_latent_span(const attention_task *a, const queries *s, int leaf, span k) {
+    int dim = a->config->head_dim, stride = value_stride(a->config);
+    for (int i = k.first; i < k.end; i += leaf) {
+        const uint16_t *keys = leaf_at(a, k.start + i);
+        int n = min_int(leaf, k.end - i);
+        for (int d = 0; d < n * stride; d += LANES) store(s->keys + d, load_halves(keys + d));
+        for (int first = 0; first < s->count; first += STRIP) {
+            float scores[LEAF_TOKENS][STRIP] = {{0}};
+            float_product p = {s->keys, stride, s->q + first * dim, STRIP, dim, *scores, STRIP};
+            add_float_product(HI_F32, p, STRIP_VECTORS, n);
+            for (int lane = 0; lane < min_int(STRIP, s->count - first); lane++)
+                for (int t = 0; t < leaf; t++)
+                    s->scores[(first + lane) * SPAN + i + t] = scores[t][lane];
+        }
+    }
+}
+
+/* Turns one query's scores into weights, and fades what it has gathered if the top has risen. It
+ * sees the span's keys numbered first to end. */
+static void weigh_span(const queries *s, int query, span k, int first, int end, float cap) {
     float *scores = s->scores + query * SPAN, *mixed = s->mixed + query * s->width;
-    int n = ceil_div(n_keys, LANES) * LANES;
-    for (int i = max_int(n_visible, 0); i < n; i++) scores[i] = -INFINITY;
+    int n = ceil_div(k.end, LANES) * LANES;
+    first = max_int(first, 0), end = min_int(end, k.end);
+    if (first >= end) {
+        memset(scores, 0, SPAN * sizeof *scores);
+        return;
+    }
+    if (cap) soft_cap(scores + k.first, n - k.first, cap);
+    for (int i = k.first; i < first; i++) scores[i] = -INFINITY;
+    for (int i = end; i < n; i++) scores[i] = -INFINITY;
     vfloat tops = splat(s->top[query]), totals = {0};
-    for (int i = 0; i < n; i += LANES) tops = maximum(tops, load(scores + i));
+    for (int i = k.first; i < n; i += LANES) tops = maximum(tops, load(scores + i));
     float top = max_lanes(tops);
-    for (int i = 0; i < n; i += LANES) {
+    for (int i = k.first; i < n; i += LANES) {
         vfloat weights = exponential(load(scores + i) - top);
         store(scores + i, weights);
         totals += weights;
@@ -45,54 +78,73 @@ static void weigh_span(const queries *s, int query, int n_visible, int n_keys) {
     s->top[query] = top;
 }
 
-static void mix_span(const attention_task *a, const queries *s, int leaf, int start, int n_keys) {
-    int values_at = a->head_dim * leaf;
-    for (int i = 0; i < n_keys; i += leaf) {
-        if (i + leaf < n_keys)
-            prefetch_halves(leaf_at(a, start + i + leaf) + values_at, s->width * leaf);
-        const uint16_t *values = leaf_at(a, start + i) + values_at;
-        int depth = min_int(leaf, n_keys - i);
+static void mix_span(const attention_task *a, const queries *s, int leaf, span k) {
+    int values_at = key_rows(a->config) * leaf, stride = value_stride(a->config);
+    for (int i = k.first; i < k.end; i += leaf) {
+        if (i + leaf < k.end)
+            prefetch_halves(leaf_at(a, k.start + i + leaf) + values_at, s->width * leaf);
+        const uint16_t *values = leaf_at(a, k.start + i) + values_at;
+        int depth = min_int(leaf, k.end - i);
         for (int d = 0; d < s->width; d += VALUE_TILE) {
-            float_product p = {s->scores + i, SPAN,         values + d, s->width,
+            float_product p = {s->scores + i, SPAN,         values + d, stride,
                                depth,         s->mixed + d, s->width};
             add_float_product(HI_F16, p, VALUE_TILE / LANES, s->count);
         }
     }
 }
 
-INLINE int query_at(const attention_task *a, int query) {
-    return query / a->n_heads * a->row_stride + query % a->n_heads * a->head_dim;
+/* In heads, from the task's first. */
+INLINE ptrdiff_t head_at(const attention_task *a, int query) {
+    return query / a->n_heads * a->config->n_heads + query % a->n_heads;
 }
 
-static void attend(const attention_task *a, float *scratch) {
-    queries s = {
-        .count = a->n_tokens * a->n_heads, .width = value_width(a->head_dim), .q = scratch};
-    s.mixed = s.q + s.count * s.width;
+static queries start_queries(const attention_task *a, float *scratch) {
+    const model_config *m = a->config;
+    int dim = m->head_dim;
+    queries s = {.count = a->n_tokens * a->n_heads, .width = whole_tiles(m->value_dim)};
+    s.keys = scratch;
+    s.q = s.keys + LEAF_TOKENS * value_stride(m);
+    s.mixed = s.q + whole_tiles(s.count) * dim;
     s.scores = s.mixed + s.count * s.width;
     s.top = s.scores + s.count * SPAN;
     s.total = s.top + s.count;
 
-    int leaf = leaf_tokens(a->page_tokens);
-    float scale = 1 / sqrtf((float)a->head_dim);
+    float scale = m->attention_scale;
     memset(s.mixed, 0, (size_t)(s.count * s.width) * sizeof(float));
     for (int i = 0; i < s.count; i++) {
-        const float *q = a->q + query_at(a, i);
-        for (int d = 0; d < a->head_dim; d++) s.q[i * s.width + d] = q[d] * scale;
+        const float *q = a->q + head_at(a, i) * dim;
+        float *lane = s.q + i / STRIP * STRIP * dim + i % STRIP;
+        if (is_latent(m))
+            for (int d = 0; d < dim; d++) lane[d * STRIP] = q[d] * scale;
+        else
+            for (int d = 0; d < dim; d++) s.q[i * dim + d] = q[d] * scale;
         s.top[i] = -INFINITY;
         s.total[i] = 0;
     }
-    for (int start = 0, end = a->past + a->n_tokens; start < end; start += SPAN) {
-        int n_keys = min_int(SPAN, end - start);
-        if (leaf == LEAF_TOKENS)
-            score_span(a, &s, LEAF_TOKENS, start, n_keys);
+    return s;
+}
+
+static void attend(const attention_task *a, float *scratch) {
+    const model_config *m = a->config;
+    queries s = start_queries(a, scratch);
+    int leaf = leaf_tokens(a->page_tokens), end = a->past + a->n_tokens;
+    int first = max_int(a->past + 1 - a->window, 0) & -leaf;
+    for (int start = first / SPAN * SPAN; start < end; start += SPAN) {
+        span k = {start, max_int(first - start, 0), min_int(SPAN, end - start)};
+        if (is_latent(m))
+            score_latent_span(a, &s, leaf, k);
+        else if (leaf == LEAF_TOKENS)
+            score_span(a, &s, LEAF_TOKENS, k);
         else
-            score_span(a, &s, MIN_PAGE_TOKENS, start, n_keys);
-        for (int i = 0; i < s.count; i++)
-            weigh_span(&s, i, a->past + i / a->n_heads + 1 - start, n_keys);
-        mix_span(a, &s, leaf, start, n_keys);
+            score_span(a, &s, MIN_PAGE_TOKENS, k);
+        for (int i = 0; i < s.count; i++) {
+            int seen = a->past + i / a->n_heads + 1, oldest = max_int(seen - a->window, 0);
+            weigh_span(&s, i, k, oldest - start, seen - start, m->attention_cap);
+        }
+        mix_span(a, &s, leaf, k);
     }
-    for (int i = 0; i < s.count; i++) {
-        float *out = a->out + query_at(a, i), share = 1 / s.total[i];
-        for (int d = 0; d < a->head_dim; d++) out[d] = s.mixed[i * s.width + d] * share;
+    for (int i = 0, dim = m->value_dim; i < s.count; i++) {
+        float *out = a->out + head_at(a, i) * dim, share = 1 / s.total[i];
+        for (int d = 0; d < dim; d++) out[d] = s.mixed[i * s.width + d] * share;
     }
 }

@@ -16,15 +16,28 @@ INLINE vfloat exponential(vfloat x) {
     return choose(x < -87.0f, splat(0), series * (vfloat)(((vword)rounded + 127) << 23));
 }
 
-static void swiglu(float *gate, const float *up, int n) {
+/* Both are x * sigmoid(y), since (1 + tanh(y)) / 2 = sigmoid(2y). */
+static void activate(activation f, float *gate, const float *up, int n) {
     for (int i = 0; i < n; i += LANES) {
-        vfloat g = load(gate + i);
-        store(gate + i, g / (1.0f + exponential(-g)) * load(up + i));
+        vfloat x = load(gate + i);
+        vfloat y = f == SILU ? x : 1.59576912f * (x + 0.044715f * x * x * x);
+        store(gate + i, x / (1.0f + exponential(-y)) * load(up + i));
     }
 }
 
-static void add_norm(float *restrict out, float *restrict x, const float *restrict delta,
-                     const float *restrict gain, int n, float epsilon) {
+INLINE vfloat capped(vfloat x, float cap) {
+    vfloat e = exponential(x * (2 / cap));
+    return (e - 1.0f) / (e + 1.0f) * cap;
+}
+
+static void soft_cap(float *x, int n, float cap) {
+    int i = 0;
+    for (; i + LANES <= n; i += LANES) store(x + i, capped(load(x + i), cap));
+    for (; i < n; i++) x[i] = capped(splat(x[i]), cap)[0];
+}
+
+static void add_norm(float *out, float *x, const float *restrict delta, const float *restrict gain,
+                     int n, float epsilon) {
     for (int i = 0; delta && i < n; i++) x[i] += delta[i];
     vfloat squares = {0};
     int i = 0;
@@ -32,7 +45,8 @@ static void add_norm(float *restrict out, float *restrict x, const float *restri
     float total = sum_lanes(squares);
     for (; i < n; i++) total += x[i] * x[i];
     float scale = 1 / sqrtf(total / (float)n + epsilon);
-    for (i = 0; i < n; i++) out[i] = x[i] * scale * gain[i];
+    for (i = 0; i + LANES <= n; i += LANES) store(out + i, load(x + i) * scale * load(gain + i));
+    for (; i < n; i++) out[i] = x[i] * scale * gain[i];
 }
 
 static void to_halves(uint16_t *out, const float *x, int n) {

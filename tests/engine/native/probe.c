@@ -7,13 +7,11 @@
 #include "gguf.h"
 #include "sampler.h"
 
-enum { MAX_ROWS = 512, MAX_PAGES = 256, MAX_PAIRS = 128 };
+enum { MAX_ROWS = 512, MAX_PAGES = 256 };
 
 typedef struct {
     backend *backend;
     model_config config;
-    float frequency[MAX_PAIRS];
-    uint8_t axis[MAX_PAIRS];
 } probe;
 
 const char *probe_backend_name(int index) {
@@ -29,10 +27,13 @@ probe *probe_open(const char *name, int threads, int width, int heads, int kv_he
                                .n_kv_heads = kv_heads,
                                .head_dim = head_dim,
                                .norm_epsilon = 1e-5f,
-                               .rope_pairs = head_dim / 2,
-                               .rope_frequency = p->frequency,
-                               .rope_axis = p->axis};
-    for (int i = 0; i < head_dim / 2; i++) p->frequency[i] = powf(10000, -2.0f * i / head_dim);
+                               .value_dim = head_dim,
+                               .attention_scale = 1 / sqrtf(head_dim),
+                               .rope.pairs = head_dim / 2,
+                               .n_kinds = 1,
+                               .kinds[0].magnitude = 1};
+    for (int i = 0; i < head_dim / 2; i++)
+        p->config.kinds[0].frequency[i] = powf(10000, -2.0f * i / head_dim);
     batch_limits limits = {MAX_ROWS, 1, 1, MAX_PAGES, PAGE_TOKENS};
     if (backend_create(name, &p->config, limits, threads, &p->backend, NULL) != HI_OK) abort();
     return p;
@@ -45,7 +46,7 @@ void probe_close(probe *p) {
 
 const weights *probe_load(probe *p, const hi_file *file, const char *name) {
     const hi_tensor *tensor = find_tensor(file, name);
-    return p->backend->ops->load(p->backend, tensor,
+    return p->backend->ops->load(p->backend, tensor, 1,
                                  tensor->shape[1] > 1 ? USE_MATRIX : USE_VECTOR);
 }
 
@@ -63,7 +64,7 @@ void probe_matmul(probe *p, float *out, const weights *w, const weights *up, flo
     if (up)
         p->backend->ops->gated_matmul(p->backend, out, w, up, x, rows);
     else
-        p->backend->ops->matmul(p->backend, &(product){w, out}, 1, x, rows);
+        p->backend->ops->matmul(p->backend, &(product){w, out, NULL}, 1, x, rows);
 }
 
 void probe_add_norm(probe *p, float *out, float *x, float *delta, const weights *gain, int rows) {
@@ -81,7 +82,7 @@ void probe_attend(probe *p, float *out, float *q, float *k, float *v, int past, 
     batch work = {rows, &(batch_run){0, n_rows, past, pages}, NULL, n_rows, 1, 0, NULL, 0};
     const backend_ops *op = p->backend->ops;
     op->begin(p->backend, &work);
-    op->rope_store(p->backend, 0, q, k, v);
+    op->rope_store(p->backend, 0, q, k, v, NULL, NULL);
     op->attention(p->backend, 0, out, q);
     op->finish(p->backend, NULL);
 }

@@ -1,0 +1,70 @@
+/* The numbers that define a model's arithmetic. This is all that a backend knows of a model. It
+ * holds no pointers, so it can be copied to a device. */
+#ifndef HI_CONFIG_H
+#define HI_CONFIG_H
+
+#include "hi.h"
+
+enum { MAX_LAYERS = 1024, MAX_HEAD_DIM = 1024, MAX_ROPE_PAIRS = MAX_HEAD_DIM / 2, MAX_KINDS = 2 };
+
+typedef enum { SILU, GELU_TANH } activation;
+
+/* Pair i of a head turns by position[axis[i]] * frequency[i], with its layer's frequencies. */
+typedef struct {
+    int start, pairs; /* the 2 * pairs elements from `start` turn */
+    bool halves;      /* pair i is elements i and i + pairs, not 2i and 2i + 1 */
+    uint8_t axis[MAX_ROPE_PAIRS];
+} rope_config;
+
+/* What differs between the layers of one model. */
+typedef struct {
+    int window;      /* how many keys a query sees, its own included; 0 for all */
+    float magnitude; /* of a turn: 1, unless rope scaling sharpens attention */
+    float frequency[MAX_ROPE_PAIRS];
+} layer_kind;
+
+/* Latent attention caches one key for all heads, whose first value_dim elements are also the value.
+ * Each head's query is mapped into that space, and its result back out of it. */
+typedef struct {
+    int query_rank; /* of the product that makes the queries; 0 if one matrix does */
+    int query_dim;  /* of a head, before it is mapped; 0 in a model without latent attention */
+    int output_dim; /* of a head, after it is mapped back */
+} latent_config;
+
+/* A row's scores are the softmax or the sigmoid of its router logits. It keeps the best groups,
+ * takes the best experts in them, and weighs each by its score. */
+typedef struct {
+    int count, used; /* 0 in a dense model */
+    int n_ff;
+    int groups, groups_used;
+    int group_top; /* a group is ranked by the sum of this many of its best scores: 1 or 2 */
+    bool sigmoid;
+    bool normalize; /* the weights are made to add up to 1, */
+    float scale;    /* and are then multiplied by this */
+} experts_config;
+
+typedef struct {
+    int n_vocab, n_embd, n_layers, context;
+    int n_ff, n_shared_ff; /* of a dense layer, and of the shared experts; 0 if there are none */
+    int n_heads, n_kv_heads, head_dim, value_dim; /* as attention and the cache see them */
+    float norm_epsilon, embedding_scale, attention_scale;
+    float attention_cap, logit_cap; /* x becomes cap * tanh(x / cap); 0 for no cap */
+    activation activation;
+    rope_config rope;
+    latent_config latent;
+    experts_config experts;
+    int n_kinds;
+    layer_kind kinds[MAX_KINDS];
+    uint8_t kind_of[MAX_LAYERS];
+} model_config;
+
+static inline bool is_latent(const model_config *c) {
+    return c->latent.query_dim > 0;
+}
+
+/* Of one head, as the output matrix reads it. */
+static inline int output_dim(const model_config *c) {
+    return is_latent(c) ? c->latent.output_dim : c->value_dim;
+}
+
+#endif

@@ -1,0 +1,34 @@
+#include "family.h"
+
+#include "base.h"
+
+#define GEMMA                                                                                      \
+    .rope_halves = true, .post_norms = true, .scaled_embedding = true, .activation = GELU_TANH
+
+static const family FAMILIES[] = {
+    {.name = "llama"}, /* also Mistral and Mixtral */
+    {.name = "qwen2", .rope_halves = true},
+    {.name = "qwen3", .rope_halves = true, .head_norms = true},
+    {.name = "qwen3moe", .rope_halves = true, .head_norms = true},
+    {.name = "gemma2",
+     GEMMA,
+     .window_period = 2,
+     .large_layers = 46,
+     .window = 4096,
+     .attention_cap = 50,
+     .logit_cap = 30},
+    {.name = "gemma3",
+     GEMMA,
+     .head_norms = true,
+     .window_period = 6,
+     .local_rope_base = 10000,
+     .large_layers = 62},
+    {.name = "phi3", .rope_halves = true},
+    {.name = "chatglm"}, /* the first GLM-4 */
+    {.name = "glm4", .post_norms = true, .refused = "rope.dimension_sections"},
+    {.name = "deepseek2", .latent = true, .raw_routing = true}, /* also V3 and R1 */
+};
+
+const family *family_at(size_t index) {
+    return index < COUNT(FAMILIES) ? &FAMILIES[index] : NULL;
+}

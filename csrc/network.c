@@ -1,0 +1,121 @@
+/* Loads a model's weights into a backend, and gives it its scratch. */
+#include <stdlib.h>
+
+#include "base.h"
+#include "formats.h"
+#include "forward.h"
+#include "gguf.h"
+
+static int buffer_width(const model_config *c, buffer which) {
+    const int widths[BUFFERS] = {
+        [STREAM] = c->n_embd,
+        [NORMED] = c->n_embd,
+        [DELTA] = c->n_embd,
+        [QUERIES] = c->n_heads * c->head_dim,
+        [KEYS] = c->n_kv_heads * c->head_dim,
+        [VALUES] = is_latent(c) ? 0 : c->n_kv_heads * c->value_dim,
+        [MIXED] = c->n_heads * c->value_dim,
+        [HEADS] = c->n_heads * max_int(c->latent.query_dim, c->latent.output_dim),
+        [HIDDEN] = max_int(max_int(c->n_ff, c->n_shared_ff), c->latent.query_rank),
+        [ROUTES] = c->experts.count,
+    };
+    return widths[which];
+}
+
+size_t network_bytes(const hi_model *model, batch_limits limits) {
+    const model_config *c = &model->config;
+    size_t bytes = model->output->size;
+    if (model->embedding != model->output) bytes += model->embedding->size;
+    for (int layer = 0; layer < c->n_layers; layer++)
+        for (role r = 0; r < ROLES; r++) {
+            const tensor_stack *s = &model->layers[layer][r];
+            if (!s->count) continue;
+            size_t two_copies = 2 * (size_t)s->parts->count * sizeof(uint16_t);
+            bytes += (size_t)s->count * (s->transposed ? two_copies : s->parts->size);
+        }
+    size_t row = 0;
+    for (buffer i = 0; i < BUFFERS; i++) row += (size_t)buffer_width(c, i);
+    /* A backend sorts rows by expert or by head in scratch of its own. */
+    row += (size_t)c->experts.used * (size_t)(c->n_embd + c->experts.n_ff);
+    if (is_latent(c)) row += 2 * (size_t)buffer_width(c, MIXED);
+    size_t floats = (size_t)limits.rows * row + (size_t)limits.draws * (size_t)c->n_vocab;
+    return bytes + floats * sizeof(float);
+}
+
+/* The backend has its own copy now, or reads the file again. */
+static const weights *load(backend *b, const hi_tensor *parts, int count, weights_use use) {
+    const weights *w = b->ops->load(b, parts, count, use);
+    for (int i = 0; i < count; i++) release_tensor(&parts[i]);
+    return w;
+}
+
+/* Blocks run along rows, so a transpose cannot keep its format. It becomes F16. */
+static hi_tensor transpose(const hi_tensor *t, uint16_t *out) {
+    int64_t columns = t->shape[0], rows = t->shape[1];
+    float row[MAX_HEAD_DIM];
+    for (int64_t r = 0; r < rows; r++) {
+        decode_row(t, r, row);
+        for (int64_t i = 0; i < columns; i++) out[i * rows + r] = float_to_half(row[i]);
+    }
+    release_tensor(t);
+    return (hi_tensor){.name = t->name,
+                       .format = HI_F16,
+                       .shape = {rows, columns, 1, 1},
+                       .count = t->count,
+                       .data = out,
+                       .size = (size_t)t->count * sizeof *out};
+}
+
+static const weights *load_transposed(network *net, int layer, const tensor_stack *s) {
+    size_t count = (size_t)s->count, each = (size_t)s->parts->count;
+    hi_tensor *parts = malloc(count * (sizeof *parts + each * sizeof(uint16_t)));
+    if (!(net->transposed[layer] = parts)) return NULL;
+    uint16_t *halves = (uint16_t *)(parts + count);
+    for (size_t i = 0; i < count; i++) parts[i] = transpose(&s->parts[i], halves + i * each);
+    return net->backend->ops->load(net->backend, parts, s->count, USE_MATRIX);
+}
+
+static bool load_weights(network *net, const hi_model *model) {
+    backend *b = net->backend;
+    size_t n_layers = (size_t)model->config.n_layers;
+    /* The largest goes first, while there is the most room for its two copies. */
+    if (!(net->output = load(b, model->output, 1, USE_MATRIX)) ||
+        !(net->output_norm = load(b, model->output_norm, 1, USE_VECTOR)) ||
+        !(net->embedding = load(b, model->embedding, 1, USE_TABLE)) ||
+        !(net->layers = calloc(n_layers, sizeof *net->layers)) ||
+        !(net->transposed = calloc(n_layers, sizeof *net->transposed)))
+        return false;
+    for (int layer = 0; layer < model->config.n_layers; layer++)
+        for (role r = 0; r < ROLES; r++) {
+            const tensor_stack *s = &model->layers[layer][r];
+            if (!s->count) continue;
+            weights_use use = s->is_vector ? USE_VECTOR : USE_MATRIX;
+            net->layers[layer][r] =
+                s->transposed ? load_transposed(net, layer, s) : load(b, s->parts, s->count, use);
+            if (!net->layers[layer][r]) return false;
+        }
+    return true;
+}
+
+static bool alloc_scratch(network *net, batch_limits limits) {
+    backend *b = net->backend;
+    for (buffer i = 0; i < BUFFERS; i++) {
+        size_t count = (size_t)limits.rows * (size_t)buffer_width(net->config, i);
+        if (count && !(net->buffers[i] = b->ops->alloc(b, count))) return false;
+    }
+    return (net->logits = b->ops->alloc(b, (size_t)limits.draws * (size_t)net->config->n_vocab));
+}
+
+hi_status network_load(network *net, const hi_model *model, backend *b, batch_limits limits,
+                       hi_error *error) {
+    *net = (network){.backend = b, .config = &model->config};
+    if (load_weights(net, model) && alloc_scratch(net, limits)) return HI_OK;
+    return FAIL(error, HI_ERROR_RESOURCES, "there is not enough memory for this model");
+}
+
+void network_free(network *net) {
+    for (int layer = 0; net->transposed && layer < net->config->n_layers; layer++)
+        free(net->transposed[layer]);
+    free(net->transposed);
+    free(net->layers);
+}

@@ -1,0 +1,132 @@
+/* Rotary positions. Every kind of scaling comes down to a frequency for each pair and a magnitude,
+ * so backends know none of them. */
+#include <math.h>
+
+#include "loader.h"
+
+static void set_frequencies(layer_kind *kind, int pairs, double base, double stretch) {
+    kind->magnitude = 1;
+    for (int i = 0; i < pairs; i++)
+        kind->frequency[i] = (float)(pow(base, -(double)i / pairs) / stretch);
+}
+
+/* Llama 3's scaling and LongRoPE come as tensors of divisors. */
+static hi_status divide(loader *l, const char *name, int pairs, float *frequency) {
+    const hi_tensor *tensor;
+    float divisors[MAX_ROPE_PAIRS];
+    TRY(claim(l, name, pairs, 1, 1, &tensor));
+    hi_tensor_decode(tensor, divisors);
+    for (int i = 0; i < pairs; i++) frequency[i] /= divisors[i];
+    return HI_OK;
+}
+
+static hi_status read_longrope(loader *l, model_config *c) {
+    hi_model *m = l->model;
+    TRY(read_size(l, "rope.scaling.original_context_length", REQUIRED, MAX_CONTEXT,
+                  &m->short_context));
+    memcpy(m->short_frequency, c->kinds->frequency, sizeof m->short_frequency);
+    TRY(divide(l, "rope_factors_short.weight", c->rope.pairs, m->short_frequency));
+    return divide(l, "rope_factors_long.weight", c->rope.pairs, c->kinds->frequency);
+}
+
+/* YaRN makes up for the stretch with sharper attention. */
+static hi_status read_yarn_sharpness(loader *l, model_config *c, double stretch) {
+    float slope, given;
+    TRY(read_number(l, "rope.scaling.yarn_log_multiplier", OPTIONAL, 1e3, &slope));
+    TRY(read_number(l, "rope.scaling.yarn_attn_factor", 1, 1e3, &given));
+    bool replaces = setting(l, "rope.scaling.yarn_attn_factor") && given >= 1;
+    float sharpness = (float)(1 + (slope ? slope : 0.1) * log(fmax(stretch, 1)));
+    /* DeepSeek sharpens the whole head, not only the part that turns. */
+    if (slope) c->attention_scale *= sharpness * sharpness;
+    /* The converter writes two things as yarn_attn_factor: a config's attention_factor, which
+     * replaces the usual magnitude, and its attn_factor, which scales that down. */
+    c->kinds->magnitude = slope || replaces ? given : given * sharpness;
+    return HI_OK;
+}
+
+/* The pair that turns this often within `context` tokens. */
+static double pair_turning(double turns, int context, int pairs, double base) {
+    return pairs * log(context / (2 * M_PI * turns)) / log(base);
+}
+
+/* Pairs that turn often within the original context keep their speed, those that hardly turn stay
+ * stretched, and a ramp joins the two. */
+static hi_status read_yarn(loader *l, model_config *c, double base, double stretch) {
+    int original, pairs = c->rope.pairs;
+    float fast, slow, extrapolation;
+    TRY(read_size(l, "rope.scaling.original_context_length", c->context, MAX_CONTEXT, &original));
+    TRY(read_number(l, "rope.scaling.yarn_beta_fast", 32, 1e6, &fast));
+    TRY(read_number(l, "rope.scaling.yarn_beta_slow", 1, 1e6, &slow));
+    TRY(read_number(l, "rope.scaling.yarn_ext_factor", 1, 1e6, &extrapolation));
+    if (extrapolation != 1) return UNSUPPORTED(l, "the setting %s is not supported", l->key);
+    double low = pair_turning(fast, original, pairs, base);
+    double high = pair_turning(slow, original, pairs, base);
+    if (read_flag(l, "rope.scaling.yarn_truncate", true)) low = floor(low), high = ceil(high);
+    low = fmax(low, 0), high = fmin(high, 2 * pairs - 1);
+    for (int i = 0; i < pairs; i++) {
+        double ramp = fmin(fmax((i - low) / fmax(high - low, 0.001), 0), 1);
+        c->kinds->frequency[i] *= (float)(ramp + (1 - ramp) * stretch);
+    }
+    /* A config that gains YaRN often keeps its old length. */
+    c->context = (int)fmax(c->context, fmin(original * stretch, MAX_CONTEXT));
+    return read_yarn_sharpness(l, c, stretch);
+}
+
+/* Fills in kind 0. */
+static hi_status read_scaling(loader *l, model_config *c, float base) {
+    setting(l, "rope.scaling.type");
+    hi_bytes type = find_string(l->model->file, l->key);
+    bool yarn = bytes_equal(type, "yarn"), longrope = bytes_equal(type, "longrope");
+    float stretch = 1, magnitude;
+    if (!type.data || yarn || bytes_equal(type, "linear")) {
+        TRY(read_number(l, "rope.scale_linear", 1, 1e6, &stretch)); /* the key's older name */
+        TRY(read_number(l, "rope.scaling.factor", stretch, 1e6, &stretch));
+    } else if (!longrope && !bytes_equal(type, "none")) {
+        return UNSUPPORTED(l, "the rope scaling %.*s is not supported", SHOW(type));
+    }
+    set_frequencies(c->kinds, c->rope.pairs, base, stretch);
+    if (yarn) TRY(read_yarn(l, c, base, stretch));
+    if (find_tensor(l->model->file, "rope_freqs.weight"))
+        TRY(divide(l, "rope_freqs.weight", c->rope.pairs, c->kinds->frequency));
+    if (longrope || find_tensor(l->model->file, "rope_factors_long.weight"))
+        TRY(read_longrope(l, c));
+    TRY(read_number(l, "rope.scaling.attn_factor", 1, 1e3, &magnitude));
+    c->kinds->magnitude *= magnitude;
+    return HI_OK;
+}
+
+static hi_status read_local_kind(loader *l, model_config *c, float base) {
+    layer_kind *local = &c->kinds[1];
+    float own_base = l->family->local_rope_base, local_base;
+    TRY(read_number(l, "rope.freq_base_swa", own_base ? own_base : base, 1e12, &local_base));
+    if (own_base || local_base != base) {
+        set_frequencies(local, c->rope.pairs, local_base, 1);
+    } else {
+        local->magnitude = c->kinds->magnitude;
+        memcpy(local->frequency, c->kinds->frequency, sizeof local->frequency);
+    }
+    return HI_OK;
+}
+
+static void read_axes(loader *l, rope_config *rope) {
+    const hi_value *sections = setting(l, "rope.dimension_sections");
+    double start = 0;
+    for (int axis = 1; sections && axis < HI_AXES; axis++) {
+        start += value_number(sections, (size_t)axis - 1);
+        for (int i = 0; i < rope->pairs; i++)
+            if (i >= start) rope->axis[i] = (uint8_t)axis;
+    }
+}
+
+hi_status read_rope(loader *l, model_config *c) {
+    int dims = c->head_dim - c->rope.start;
+    float base;
+    TRY(read_size(l, "rope.dimension_count", dims, dims, &dims));
+    if (dims % 2) return DAMAGED(l, "rope cannot turn an odd number of dimensions (%d)", dims);
+    c->rope.pairs = dims / 2;
+    c->rope.halves = l->family->rope_halves;
+    read_axes(l, &c->rope);
+    TRY(read_number(l, "rope.freq_base", 10000, 1e12, &base));
+    TRY(read_scaling(l, c, base));
+    return c->n_kinds > 1 ? read_local_kind(l, c, base) : HI_OK;
+}

@@ -1,0 +1,225 @@
+/* Gives each tensor of a file its role, in whichever layout the converter chose. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "formats.h"
+#include "loader.h"
+
+hi_status claim(loader *l, const char *name, int columns, int rows, int count,
+                const hi_tensor **out) {
+    const hi_tensor *t = *out = find_tensor(l->model->file, name);
+    if (!t) return DAMAGED(l, "tensor %s is missing", name);
+    int64_t all_rows = (int64_t)rows * count, found = t->count / t->shape[0];
+    if (t->shape[0] != columns || found != all_rows)
+        return DAMAGED(l,
+                       "tensor %s is %" PRId64 " x %" PRId64 ", but the settings say %d x %" PRId64,
+                       name, t->shape[0], found, columns, all_rows);
+    if (t->shape[1] != rows && t->shape[1] != all_rows)
+        return DAMAGED(l, "tensor %s has matrices of %" PRId64 " rows, but the settings say %d",
+                       name, t->shape[1], rows);
+    l->used[t - l->tensors] = true;
+    l->model->n_parameters += t->count;
+    return HI_OK;
+}
+
+typedef struct {
+    loader *loader;
+    int index;
+    tensor_stack *stacks; /* [ROLES] */
+    char name[80];        /* of the tensor last looked up */
+} layer;
+
+static const hi_tensor *find(layer *y, const char *name) {
+    snprintf(y->name, sizeof y->name, "blk.%d.%s", y->index, name);
+    return find_tensor(y->loader->model->file, y->name);
+}
+
+static hi_status make_stack(layer *y, role r, int count, bool is_vector) {
+    y->stacks[r] =
+        (tensor_stack){calloc((size_t)count, sizeof(hi_tensor)), count, is_vector, false};
+    return y->stacks[r].parts ? HI_OK : OUT_OF_MEMORY(y->loader->error);
+}
+
+/* The weights of `t` from number `first` on, in this shape. */
+static hi_tensor view(const hi_tensor *t, int64_t first, int columns, int rows) {
+    const format_info *f = find_format(t->format);
+    hi_tensor part = *t;
+    memcpy(part.shape, (int64_t[]){columns, rows, 1, 1}, sizeof part.shape);
+    part.count = (int64_t)columns * rows;
+    part.data = (const char *)t->data + first / f->block_weights * f->block_bytes;
+    part.size = (size_t)(part.count / f->block_weights * f->block_bytes);
+    return part;
+}
+
+typedef struct {
+    role role;
+    int length; /* rows of a matrix, or elements of a vector; 0 ends a list */
+} piece;
+
+enum { VECTOR = 0 }; /* in place of a number of columns */
+
+/* Takes a tensor that holds these pieces one after another, `count` times over. */
+static hi_status take(layer *y, const char *name, int columns, int count, const piece *pieces) {
+    bool is_vector = columns == VECTOR;
+    int length = 0;
+    for (const piece *p = pieces; p->length; p++) length += p->length;
+    const hi_tensor *t;
+    find(y, name);
+    TRY(claim(y->loader, y->name, is_vector ? length : columns, is_vector ? 1 : length, count, &t));
+
+    int64_t first = 0;
+    for (const piece *p = pieces; p->length; p++) {
+        int width = is_vector ? p->length : columns, rows = is_vector ? 1 : p->length;
+        if (width % find_format(t->format)->block_weights)
+            return UNSUPPORTED(y->loader, "tensor %s cannot be cut between its blocks", y->name);
+        TRY(make_stack(y, p->role, count, is_vector));
+        for (int i = 0; i < count; i++)
+            y->stacks[p->role].parts[i] = view(t, t->count / count * i + first, width, rows);
+        first += (int64_t)width * rows;
+    }
+    return HI_OK;
+}
+
+#define TAKE_STACK(name, columns, count, ...)                                                      \
+    TRY(take(y, name, columns, count, (piece[]){__VA_ARGS__, {0}}))
+#define TAKE(name, columns, ...) TAKE_STACK(name, columns, 1, __VA_ARGS__)
+#define TAKE_IF_THERE(name, ...)                                                                   \
+    if (find(y, name)) TAKE(name, __VA_ARGS__)
+
+static hi_status take_qkv(layer *y, const model_config *c) {
+    int q = c->n_heads * c->head_dim, k = c->n_kv_heads * c->head_dim;
+    int v = c->n_kv_heads * c->value_dim;
+    if (find(y, "attn_qkv.weight")) {
+        TAKE("attn_qkv.weight", c->n_embd, {ATTN_Q, q}, {ATTN_K, k}, {ATTN_V, v});
+    } else {
+        TAKE("attn_q.weight", c->n_embd, {ATTN_Q, q});
+        TAKE("attn_k.weight", c->n_embd, {ATTN_K, k});
+        TAKE("attn_v.weight", c->n_embd, {ATTN_V, v});
+    }
+    if (find(y, "attn_qkv.bias")) {
+        TAKE("attn_qkv.bias", VECTOR, {Q_BIAS, q}, {K_BIAS, k}, {V_BIAS, v});
+    } else {
+        TAKE_IF_THERE("attn_q.bias", VECTOR, {Q_BIAS, q});
+        TAKE_IF_THERE("attn_k.bias", VECTOR, {K_BIAS, k});
+        TAKE_IF_THERE("attn_v.bias", VECTOR, {V_BIAS, v});
+    }
+    if (y->loader->family->head_norms) {
+        TAKE("attn_q_norm.weight", VECTOR, {Q_NORM, c->head_dim});
+        TAKE("attn_k_norm.weight", VECTOR, {K_NORM, c->head_dim});
+    }
+    return HI_OK;
+}
+
+static hi_status take_latent(layer *y, const model_config *c) {
+    int q = c->n_heads * c->latent.query_dim, q_rank = c->latent.query_rank, rank = c->value_dim;
+    int unturned = c->latent.query_dim - 2 * c->rope.pairs, out = c->latent.output_dim;
+    if (q_rank) {
+        TAKE("attn_q_a.weight", c->n_embd, {Q_DOWN, q_rank});
+        TAKE("attn_q_a_norm.weight", VECTOR, {Q_DOWN_NORM, q_rank});
+        TAKE("attn_q_b.weight", q_rank, {ATTN_Q, q});
+    } else {
+        TAKE("attn_q.weight", c->n_embd, {ATTN_Q, q});
+    }
+    TAKE("attn_kv_a_mqa.weight", c->n_embd, {ATTN_K, c->head_dim});
+    TAKE("attn_kv_a_norm.weight", VECTOR, {K_NORM, rank});
+    if (find(y, "attn_kv_b.weight")) {
+        TAKE_STACK("attn_kv_b.weight", rank, c->n_heads, {INTO_LATENT, unturned},
+                   {FROM_LATENT, out});
+        y->stacks[INTO_LATENT].transposed = true;
+    } else {
+        TAKE_STACK("attn_k_b.weight", unturned, c->n_heads, {INTO_LATENT, rank});
+        TAKE_STACK("attn_v_b.weight", rank, c->n_heads, {FROM_LATENT, out});
+    }
+    return HI_OK;
+}
+
+static hi_status take_dense(layer *y, const model_config *c) {
+    const hi_tensor *up = find(y, "ffn_up.weight");
+    if (up && up->shape[1] == 2 * c->n_ff && !find(y, "ffn_gate.weight")) {
+        TAKE("ffn_up.weight", c->n_embd, {FFN_GATE, c->n_ff}, {FFN_UP, c->n_ff});
+    } else {
+        TAKE("ffn_gate.weight", c->n_embd, {FFN_GATE, c->n_ff});
+        TAKE("ffn_up.weight", c->n_embd, {FFN_UP, c->n_ff});
+    }
+    TAKE("ffn_down.weight", c->n_ff, {FFN_DOWN, c->n_embd});
+    return HI_OK;
+}
+
+/* The first Mixtral files have a tensor for each expert. */
+static hi_status take_each_expert(layer *y, const char *stem, role r, int columns, int rows) {
+    int count = y->loader->model->config.experts.count;
+    TRY(make_stack(y, r, count, false));
+    hi_tensor *parts = y->stacks[r].parts;
+    for (int i = 0; i < count; i++) {
+        const hi_tensor *t;
+        snprintf(y->name, sizeof y->name, "blk.%d.%s.%d.weight", y->index, stem, i);
+        TRY(claim(y->loader, y->name, columns, rows, 1, &t));
+        parts[i] = *t;
+        if (t->format != parts->format)
+            return UNSUPPORTED(y->loader, "tensor %s has another format than expert 0", y->name);
+    }
+    return HI_OK;
+}
+
+static hi_status take_experts(layer *y, const model_config *c) {
+    int count = c->experts.count, n_ff = c->experts.n_ff;
+    TAKE("ffn_gate_inp.weight", c->n_embd, {ROUTER, count});
+    TAKE_IF_THERE("exp_probs_b.bias", VECTOR, {ROUTER_BIAS, count});
+    if (c->n_shared_ff) {
+        TAKE("ffn_gate_shexp.weight", c->n_embd, {FFN_GATE, c->n_shared_ff});
+        TAKE("ffn_up_shexp.weight", c->n_embd, {FFN_UP, c->n_shared_ff});
+        TAKE("ffn_down_shexp.weight", c->n_shared_ff, {FFN_DOWN, c->n_embd});
+    }
+    if (find(y, "ffn_gate.0.weight")) {
+        TRY(take_each_expert(y, "ffn_gate", EXPERT_GATE, c->n_embd, n_ff));
+        TRY(take_each_expert(y, "ffn_up", EXPERT_UP, c->n_embd, n_ff));
+        return take_each_expert(y, "ffn_down", EXPERT_DOWN, n_ff, c->n_embd);
+    }
+    TAKE_STACK("ffn_gate_exps.weight", c->n_embd, count, {EXPERT_GATE, n_ff});
+    TAKE_STACK("ffn_up_exps.weight", c->n_embd, count, {EXPERT_UP, n_ff});
+    TAKE_STACK("ffn_down_exps.weight", n_ff, count, {EXPERT_DOWN, c->n_embd});
+    return HI_OK;
+}
+
+static hi_status take_layer(layer *y, const model_config *c) {
+    TAKE("attn_norm.weight", VECTOR, {ATTN_NORM, c->n_embd});
+    TRY(is_latent(c) ? take_latent(y, c) : take_qkv(y, c));
+    TAKE("attn_output.weight", c->n_heads * output_dim(c), {ATTN_OUT, c->n_embd});
+    TAKE_IF_THERE("attn_output.bias", VECTOR, {OUT_BIAS, c->n_embd});
+    TAKE("ffn_norm.weight", VECTOR, {FFN_NORM, c->n_embd});
+    TRY(y->index < y->loader->n_dense_layers ? take_dense(y, c) : take_experts(y, c));
+    if (y->loader->family->post_norms) {
+        TAKE("post_attention_norm.weight", VECTOR, {ATTN_POST_NORM, c->n_embd});
+        TAKE("post_ffw_norm.weight", VECTOR, {FFN_POST_NORM, c->n_embd});
+    }
+    return HI_OK;
+}
+
+static bool is_in_draft_layer(const loader *l, hi_bytes name) {
+    for (int i = 0; i < l->n_draft_layers; i++) {
+        char prefix[24];
+        int size = snprintf(prefix, sizeof prefix, "blk.%d.", l->model->config.n_layers + i);
+        if (name.size > (size_t)size && !memcmp(name.data, prefix, (size_t)size)) return true;
+    }
+    return false;
+}
+
+hi_status read_tensors(loader *l, hi_model *m) {
+    const model_config *c = &m->config;
+    TRY(claim(l, "token_embd.weight", c->n_embd, c->n_vocab, 1, &m->embedding));
+    TRY(claim(l, "output_norm.weight", c->n_embd, 1, 1, &m->output_norm));
+    m->output = m->embedding;
+    if (find_tensor(m->file, "output.weight"))
+        TRY(claim(l, "output.weight", c->n_embd, c->n_vocab, 1, &m->output));
+
+    if (!(m->layers = calloc((size_t)c->n_layers, sizeof *m->layers)))
+        return OUT_OF_MEMORY(l->error);
+    for (int i = 0; i < c->n_layers; i++)
+        TRY(take_layer(&(layer){.loader = l, .index = i, .stacks = m->layers[i]}, c));
+    for (size_t i = 0; i < l->n_tensors; i++)
+        if (!l->used[i] && !is_in_draft_layer(l, l->tensors[i].name))
+            return UNSUPPORTED(l, "tensor %.*s is not supported in a %s model",
+                               SHOW(l->tensors[i].name), l->family->name);
+    return HI_OK;
+}

@@ -1,0 +1,89 @@
+"""Tiny models of every family, as llama.cpp's converter wrote them, with transformers' logits.
+
+A record holds the converter's metadata, its tensors' names and shapes, and a digest. The weights
+follow from the names and a seed, so they are not stored. `oracle.py` makes the records.
+"""
+
+import hashlib
+import json
+import math
+import re
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from tests.gguf_files import Format, vocabulary, write_gguf
+
+RECORDS = Path(__file__).with_name("records.json")
+LOGITS = Path(__file__).with_name("logits.npz")
+# Every logit is a mix of the same last hidden state, so a sample of them shows any error in it.
+KEPT = slice(0, None, 8)
+
+
+def _random_bytes(label, count):
+    return np.frombuffer(hashlib.shake_128(label.encode()).digest(count), np.uint8)
+
+
+def seeded_tensor(name, shape, seed):
+    """Exact in F16 and in Q8_0, and large enough that every part of a layer matters."""
+    values = _random_bytes(f"{seed} {name}", math.prod(shape)).view(np.int8).reshape(shape)
+    values = values.clip(-127).astype(np.float32)
+    if len(shape) > 1:
+        return values / 2 ** round(math.log2(60 * shape[-1] ** 0.5))  # keeps its input's size
+    return 1 + values / 256 if name.endswith("norm.weight") else values / 512
+
+
+def seeded_prompt(length):
+    return _random_bytes("prompt", length).tolist()
+
+
+def digest(tensors):
+    parts = [f"{name}{t.shape}".encode() + t.tobytes() for name, t in sorted(tensors.items())]
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
+
+@cache
+def records():
+    return json.loads(RECORDS.read_text())
+
+
+def expected_logits(case):
+    with np.load(LOGITS) as logits:
+        return logits[case].astype(np.float32)
+
+
+def _names(pattern):
+    """`blk.0-2.x` stands for three names."""
+    if match := re.fullmatch(r"blk\.(\d+)-(\d+)\.(.*)", pattern):
+        return [f"blk.{i}.{match[3]}" for i in range(int(match[1]), int(match[2]) + 1)]
+    return [pattern]
+
+
+def parts(case):
+    """The metadata and tensors that the converter wrote."""
+    record = records()[case]
+    tensors = {name: np.float32(values) for name, values in record["computed"].items()}
+    for pattern, shape in record["tensors"].items():
+        tensors |= {name: seeded_tensor(name, shape, record["seed"]) for name in _names(pattern)}
+    assert digest(tensors) == record["digest"]
+    return record["metadata"] | record["added"], tensors
+
+
+def _as_q8_0(matrix):
+    """A power of two as each block's scale keeps the seeded weights exact."""
+    weights = matrix.reshape(-1, 32)
+    scales = 2 ** np.ceil(np.log2(abs(weights).max(1, keepdims=True) / 127))
+    fields = scales.astype(np.float16), (weights / scales).astype(np.int8)
+    blocks = np.hstack([field.view(np.uint8) for field in fields])
+    return Format.Q8_0, blocks.reshape(*matrix.shape[:-1], -1)
+
+
+def write(path, metadata, tensors, *, quantized=None):
+    """Matrices whose names match `quantized` are Q8_0, but for routers, as with llama-quantize."""
+    metadata, tensors = dict(metadata), dict(tensors)
+    for name, tensor in tensors.items():
+        if quantized and re.search(quantized, name) and tensor.ndim > 1 and "gate_inp" not in name:
+            tensors[name] = _as_q8_0(tensor)
+    architecture = metadata.pop("general.architecture")
+    return write_gguf(path, vocabulary() | metadata, tensors, architecture)

@@ -1,0 +1,171 @@
+"""Makes the records with transformers and llama.cpp's converter. After `make test-slow`:
+
+    .venv/bin/python -m tests.engine.families.oracle [FOLDER]
+
+With a folder, the records go there instead, beside each converted file and all its logits.
+
+The converter permutes, joins and shifts weights. So that tests need not imitate that, the seeded
+weights are those of the converted file. A first conversion, of weights that are their own
+addresses, shows where each belongs in transformers' model, and a second one proves it.
+"""
+
+import json
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from benchmarks import llama_cpp
+from hi.config.paths import cache_dir
+
+# The converter needs the `gguf` package that comes with it.
+SOURCE = llama_cpp.fetch(cache_dir(os.environ) / "bench")
+sys.path[:0] = [str(SOURCE), str(SOURCE / "gguf-py")]
+
+import conversion  # noqa: E402
+import gguf  # noqa: E402
+
+from tests.engine.families import files  # noqa: E402
+from tests.engine.families.cases import CASES, SIZES  # noqa: E402
+from tests.gguf_files import N_VOCAB, vocabulary  # noqa: E402
+
+ADDRESS_STEP = 2  # leaves room for the 1 that is added to Gemma's gains
+
+
+def build(case):
+    kind = getattr(transformers, f"{case.model}ForCausalLM")
+    settings = json.loads(json.dumps(SIZES | case.config))  # transformers edits what it is given
+    config = kind.config_class(vocab_size=N_VOCAB, attn_implementation="eager", **settings)
+    return kind(config).eval()
+
+
+def weights_of(model):
+    """Tied weights come once."""
+    return list({t.data_ptr(): t for t in model.state_dict().values()}.values())
+
+
+def set_weights(model, values):
+    for tensor in weights_of(model):
+        tensor.copy_(torch.from_numpy(values[: tensor.numel()]).view_as(tensor))
+        values = values[tensor.numel() :]
+
+
+def convert(model, case, path):
+    """The file's metadata and tensors. Only the vocabulary is ours: the model has no tokenizer."""
+
+    def set_vocab(converter):
+        for key, value in vocabulary().items():
+            converter.gguf_writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        tokens = {"model": {"vocab": list(range(N_VOCAB))}, "added_tokens": []}
+        Path(folder, "tokenizer.json").write_text(json.dumps(tokens))
+        kind = conversion.get_model_class(type(model).__name__)
+        kind.set_vocab = set_vocab
+        converter = kind(
+            Path(folder), gguf.LlamaFileType.ALL_F32, path, eager=True, **case.converter
+        )
+        for key, value in case.added.items():
+            converter.gguf_writer.add_uint32(key, value)
+        converter.write()
+    reader = gguf.GGUFReader(path)
+    prefix = reader.fields["general.architecture"].contents() + "."
+    metadata = {
+        key: field.contents()
+        for key, field in reader.fields.items()
+        if key.startswith((prefix, "general.architecture")) and key not in case.added
+    }
+    return metadata, {t.name: np.array(t.data) for t in reader.tensors}
+
+
+def logits_of(model, prompt, noise=0.0):
+    x = model.get_input_embeddings()(torch.tensor([prompt]))
+    return model(inputs_embeds=x * (1 + noise * torch.randn_like(x))).logits[0].numpy()
+
+
+def routes_firmly(model, prompt):
+    """At a near tie between experts, the rounding of an F16 cache could rightly pick the other."""
+    torch.manual_seed(0)
+    logits = logits_of(model, prompt)
+    return all(abs(logits_of(model, prompt, 3e-4) - logits).max() < 0.05 for _ in range(4))
+
+
+def layout(tensors):
+    """Shapes by name, with the layers that have a tensor as a range."""
+    shapes, layers = {}, {}
+    for name, tensor in tensors.items():
+        if match := re.fullmatch(r"blk\.(\d+)\.(.*)", name):
+            layers.setdefault((match[2], tensor.shape), []).append(int(match[1]))
+        else:
+            shapes[name] = tensor.shape
+    return shapes | {f"blk.{min(i)}-{max(i)}.{name}": shape for (name, shape), i in layers.items()}
+
+
+def make_record(case, path):
+    model, prompt = build(case), files.seeded_prompt(case.length)
+    values = np.arange(sum(t.numel() for t in weights_of(model)), dtype=np.float32) * ADDRESS_STEP
+    set_weights(model, values)
+    _, addresses = convert(model, case, path)
+    computed = {name: addresses.pop(name) for name in list(addresses) if name.startswith("rope_")}
+
+    for seed in range(100):
+        seeded = {name: files.seeded_tensor(name, t.shape, seed) for name, t in addresses.items()}
+        values[:] = np.nan
+        for name, tensor in seeded.items():
+            places, shifts = np.divmod(addresses[name], ADDRESS_STEP)
+            values[places.astype(int)] = tensor - shifts
+        assert not np.isnan(values).any(), "the converter dropped a weight"
+        set_weights(model, values)
+        if not any("ffn_gate_inp" in name for name in seeded) or routes_firmly(model, prompt):
+            break
+    else:
+        raise AssertionError("every seed has a near tie; shorten the prompt")
+
+    metadata, tensors = convert(model, case, path)
+    assert files.digest(tensors) == files.digest(seeded | computed)
+    record = {
+        "seed": seed,
+        "digest": files.digest(tensors),
+        "metadata": metadata,
+        "added": case.added,
+        "tensors": layout(seeded),
+        "computed": {name: tensor.tolist() for name, tensor in computed.items()},
+    }
+    # Older converters wrote this tensor of DeepSeek's as it came.
+    whole = {
+        f"blk.{name.split('.')[2]}.attn_kv_b.weight": tensor.numpy()
+        for name, tensor in model.state_dict().items()
+        if "kv_b_proj" in name
+    }
+    if whole:
+        record["kv_b_digest"] = files.digest(whole)
+    return record, logits_of(model, prompt)
+
+
+def main(folder, records_path, logits_path):
+    torch.set_grad_enabled(False)
+    torch.set_num_threads(1)
+    transformers.logging.disable_progress_bar()
+    lines, kept = [], {}
+    for name, case in CASES.items():
+        record, logits = make_record(case, folder / f"{name}.gguf")
+        lines.append(f"{json.dumps(name)}: {json.dumps(record)}")
+        kept[name] = logits[:, files.KEPT].astype(np.float16)
+        np.save(folder / f"{name}.npy", logits)
+    records_path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    np.savez_compressed(logits_path, **kept)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        out = Path(sys.argv[1])
+        main(out, out / files.RECORDS.name, out / files.LOGITS.name)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            main(Path(scratch), files.RECORDS, files.LOGITS)

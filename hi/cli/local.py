@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hi import __version__
-from hi.cli import serve
+from hi.cli import models, serve
 from hi.cli.arguments import Completion, Parser, whole_number
 from hi.cli.progress import Bars, JsonLines, tell
 from hi.config.paths import cache_dir
@@ -19,17 +19,24 @@ from hi.ui.screen import inert
 
 _EXAMPLES = """\
 examples:
-  hi-local pull HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_0
-  hi-local serve HuggingFaceTB/SmolLM2-1.7B-Instruct --port 8080
+  hi-local pull "$(hi-local suggest)"
+  hi-local serve Qwen/Qwen3-8B-GGUF:Q4_K_M --port 8080
+  hi-local inspect model.gguf
 """
 _MODEL_HELP = "a GGUF file, or a Hugging Face repo as REPO[:QUANT]"
+_STORED_HELP = "a GGUF file, or a name from hi-local list"
 _PROGRESS = {"bars": Bars, "json": JsonLines}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(argv)
-        return args.run(args) or 0
+        status = args.run(args) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader has enough, as in `hi-local inspect --json | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except HiError as error:
         tell(f"error: {error}")
         return error.exit_status
@@ -54,6 +61,28 @@ def _parser() -> argparse.ArgumentParser:
     serving.set_defaults(run=lambda args: serve.run(args, lambda: _fetch(args.model, Bars())))
     serving.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     serve.add_options(serving)
+
+    listing = commands.add_parser("list", help="list the models that have been downloaded")
+    listing.set_defaults(run=models.list_stored)
+
+    remove = commands.add_parser("rm", help="delete downloaded models")
+    remove.set_defaults(run=models.remove)
+    remove.add_argument("names", nargs="+", metavar="NAME", help="a name from hi-local list")
+
+    suggest = commands.add_parser("suggest", help="name a model that suits this machine's memory")
+    suggest.set_defaults(run=models.suggest)
+
+    inspect = commands.add_parser("inspect", help="describe a model, and say if it can run here")
+    inspect.set_defaults(run=models.inspect)
+    inspect.add_argument("model", metavar="MODEL", help=_STORED_HELP)
+
+    for command in (listing, suggest, inspect):
+        command.add_argument("--json", action="store_true", help="print JSON")
+
+    tokenize = commands.add_parser("tokenize", help="print the token ids of a prompt")
+    tokenize.set_defaults(run=models.tokenize)
+    tokenize.add_argument("model", metavar="MODEL", help=_STORED_HELP)
+    tokenize.add_argument("text", nargs="?", metavar="TEXT", help="default: standard input")
 
     commands.add_parser("ps", help="list the engines that hi has started").set_defaults(run=_ps)
     stop = commands.add_parser("stop", help="end the engines that hi has started")

@@ -1,5 +1,7 @@
 """Helps a new user to a model, out of what this machine already has, and saves the choice."""
 
+import json
+import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -17,11 +19,10 @@ from hi.config.paths import user_config_file
 from hi.config.schema import Profile
 from hi.config.validation import KeyPath, Table, check_one
 from hi.errors import HiError, UsageError
+from hi.llm.engine import HI_LOCAL
 from hi.llm.errors import ErrorKind, ProviderError
-from hi.wording import counted
+from hi.wording import counted, in_bytes
 
-_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_LOCAL_SIZE = "3.4 GB"
 _VENDORS: dict[str, tuple[str, Table]] = {
     "Anthropic": (presets.ANTHROPIC_URL, {"provider": "anthropic"}),
     "OpenAI": (presets.OPENAI_URL, {"provider": "openai", "base_url": presets.OPENAI_URL}),
@@ -83,8 +84,23 @@ class FirstRun(NamedTuple):
             if names := await self._list({"provider": "ollama"}):
                 count = counted(len(names), "model")
                 offers[f"Ollama, which is running and has {count}"] = {"provider": "ollama"}
-        local = f"a small model on this machine: {_LOCAL_MODEL}, a download of {_LOCAL_SIZE}"
-        return offers | {local: {"provider": presets.ENGINE, "model": _LOCAL_MODEL}}
+        return offers | await self._local_offer()
+
+    async def _local_offer(self) -> dict[str, Table]:
+        """The engine knows how much memory there is. If it cannot run, it is not offered."""
+        done = await trio.run_process(
+            [*HI_LOCAL, "suggest", "--json"],
+            capture_stdout=True,
+            stderr=subprocess.DEVNULL,
+            check=False,
+            env=self.launcher.env,
+        )
+        if done.returncode != 0:
+            return {}
+        model = json.loads(done.stdout)
+        cost = "downloaded" if model["path"] else f"a download of {in_bytes(model['bytes'])}"
+        offer = f"on this machine: {model['name']}, {cost}"
+        return {offer: {"provider": presets.ENGINE, "model": model["name"]}}
 
     async def _ask_for_endpoint(self, is_hosted: bool) -> Table:
         if is_hosted:

@@ -13,85 +13,128 @@ from huggingface_hub import constants, errors
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
 from hi.errors import HiError
+from hi.local import quants
+from hi.local.download import Remote, download, need_disk
 from hi.local.progress import Meter, Progress
+from hi.wording import in_bytes
 
-# What a bare repo name means, best first, when the repo holds GGUF files.
-PREFERRED_QUANTS = ("Q8_0", "Q6_K", "Q4_K_M", "Q4_0", "F16", "BF16", "F32")
-
-_QUANT = re.compile(r"(?:^|[-._/])((?:[IT]?Q\d|B?F\d\d|MXFP4)\w*)\.gguf$", re.IGNORECASE)
 _WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 _SETTINGS = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _TEMPLATE = "chat_template.jinja"
+_TIMEOUT_SECONDS = 30
 
 
 class Repo:
     def __init__(self, name: str, progress: Progress) -> None:
         # The library warns at length about each retry; the error that follows says it in a line.
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-        self._name = name
+        self.name = name
         self._progress = progress
         with self._explained():
-            info = huggingface_hub.model_info(name, timeout=30)
+            info = huggingface_hub.model_info(name, files_metadata=True, timeout=_TIMEOUT_SECONDS)
         self._revision = info.sha  # so that every file comes from the same commit
-        self._files = [sibling.rfilename for sibling in info.siblings or ()]
-        self._ggufs = {
-            match[1].upper(): file
-            for file in sorted(self._files, key=len, reverse=True)  # the plainest name wins
-            if "mmproj" not in file.lower() and (match := _QUANT.search(file))
-        }
+        self._files = {sibling.rfilename: sibling for sibling in info.siblings or ()}
+        self._ggufs = quants.find_quants(self._files)
         self._weights = [file for file in self._files if _WEIGHTS.fullmatch(file)]
 
     @property
     def has_gguf(self) -> bool:
         return bool(self._ggufs)
 
-    def choose_gguf(self, quant: str | None) -> str:
-        for wanted in [quant] if quant else PREFERRED_QUANTS:
-            if wanted in self._ggufs:
-                return self._ggufs[wanted]
-        missing = f"single {quant} file" if quant else "file that hi-local would choose"
-        raise HiError(f"{self._name} has no {missing}; it has {', '.join(sorted(self._ggufs))}")
+    def choose_quant(self, wanted: str | None) -> str:
+        if not self.has_gguf:
+            from hi.local import convert
 
-    def download(self, file: str, into: Path | None = None) -> Path:
-        """Into the hub's own cache, which other programs share, unless a folder is given."""
+            return convert.choose_quant(wanted)
+        if not wanted:
+            whole = [quant for quant in self._ggufs if not self._missing_part(quant)]
+            memory = quants.total_memory()
+            return quants.choose(self.name, whole or self._ggufs, cache(self._size), memory)
+        for quant in quants.spellings(wanted):
+            if quant in self._ggufs:
+                return quant
+        raise HiError(f"{self.name} has no {wanted} file; it has {', '.join(sorted(self._ggufs))}")
+
+    def download_gguf(self, quant: str, folder: Path) -> Path:
+        """The file, or the first of its parts."""
+        remotes, memory = self._remotes(quant), quants.total_memory()
+        if (size := sum(remote.size for remote in remotes)) > memory:
+            too_large = f"{in_bytes(size)} will not fit in this machine's {in_bytes(memory)}"
+            self._progress.note(f"downloading {quant}, though its {too_large} of memory")
+        with self._explained():
+            return download(remotes, folder, self._progress)[0]
+
+    def _missing_part(self, quant: str) -> str | None:
+        return next((file for file in self._ggufs[quant] if file not in self._files), None)
+
+    def _size(self, quant: str) -> int:
+        return sum(remote.size for remote in self._remotes(quant))
+
+    def _remotes(self, quant: str) -> list[Remote]:
+        if part := self._missing_part(quant):
+            raise HiError(f"{self.name} lacks {part}, so its {quant} is incomplete")
+        return [self._remote(file) for file in self._ggufs[quant]]
+
+    def _remote(self, file: str) -> Remote:
+        url = huggingface_hub.hf_hub_url(self.name, file, revision=self._revision)
+        if lfs := self._files[file].lfs:
+            return Remote(file, url, lfs.size, lfs.sha256, lfs.sha256)
+        with self._explained():  # a mirror may list only the names
+            head = huggingface_hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
+        if head.size is None:
+            raise HiError(f"{constants.ENDPOINT} does not say how large {file} is")
+        return Remote(file, url, head.size, str(head.etag or self._revision), None)
+
+    def _download_shared(self, file: str) -> Path:
+        """Into the hub's own cache, which other programs share."""
         with self._explained(), ExitStack() as stack:
             # Entered only if the library makes a bar, which it does not for a file that it has.
             task = self._progress.task(f"downloading {file}", "bytes")
             bar = _bar_class(cache(lambda: stack.enter_context(task)))
             return Path(
                 huggingface_hub.hf_hub_download(
-                    self._name, file, revision=self._revision, local_dir=into, tqdm_class=bar
+                    self.name, file, revision=self._revision, tqdm_class=bar
                 )
             )
 
     def download_checkpoint(self, check: Callable[[Path], None]) -> Path:
         """The folder with the safetensors. `check` sees it first, while only settings are there."""
         if not self._weights:
-            raise HiError(f"{self._name} has neither single-file GGUF nor safetensors weights")
+            raise HiError(f"{self.name} has neither GGUF nor safetensors weights")
         for file in _SETTINGS:
             if file not in self._files:
-                raise HiError(f"cannot convert {self._name}: it has no {file}")
+                raise HiError(f"cannot convert {self.name}: it has no {file}")
         present = [_TEMPLATE] if _TEMPLATE in self._files else []
-        folder, *_ = [self.download(file).parent for file in (*_SETTINGS, *present)]
+        folder, *_ = [self._download_shared(file).parent for file in (*_SETTINGS, *present)]
         check(folder)
+        missing = [file for file in self._weights if not (folder / file).exists()]
+        need_disk(sum(self._remote(file).size for file in missing), Path(constants.HF_HUB_CACHE))
         for file in self._weights:
-            self.download(file)
+            self._download_shared(file)
         return folder
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        name = self._name
+        name = self.name
         try:
             yield
+        except HiError:
+            raise
         except errors.GatedRepoError as error:
-            raise HiError(
-                f"{name} is gated: accept its terms on the hub and set HF_TOKEN"
-            ) from error
+            step = (
+                "with the account that your token belongs to, and wait if the owner must approve"
+                if huggingface_hub.get_token()
+                else "then set HF_TOKEN to a token from your account's settings"
+            )
+            page = f"{constants.ENDPOINT}/{name}"
+            raise HiError(f"{name} is gated: accept its terms at {page}, {step}") from error
         except errors.RepositoryNotFoundError as error:
             raise HiError(f"the hub has no repo {name}; if it is private, set HF_TOKEN") from error
         except errors.HfHubHTTPError as error:
             status = f"{error.response.status_code} {error.response.reason_phrase}"
-            raise HiError(f"the hub refused {name} with {status}; check the name") from error
+            advice = {401: "check HF_TOKEN", 403: "check the name", 404: "check the name"}
+            step = advice.get(error.response.status_code, "try again later")
+            raise HiError(f"the hub refused {name} with {status}; {step}") from error
         except Exception as error:  # from the network, the disk, or the library's Rust downloader
             cause = str(error).partition("\n")[0] or type(error).__name__
             raise HiError(f"cannot download {name} from {constants.ENDPOINT}: {cause}") from error

@@ -1,35 +1,118 @@
 """The model store: from what a user types to a GGUF file on disk.
 
     models-v1/OWNER/NAME/QUANT.gguf     a converted model, or a link to a downloaded one
-    models-v1/OWNER/NAME/default.gguf   a link to the one that a bare OWNER/NAME means
+    models-v1/OWNER/NAME/QUANT/         a download under the hub's file names, finished or not
+    models-v1/OWNER/NAME/default.gguf   a link to the QUANT.gguf that a bare OWNER/NAME means
 
-A name appears there only by a rename, once its file is complete. Finding a stored model needs no
-network and imports nothing heavy, since hi does it at every start.
+A .gguf name appears there only by a rename, once its model is complete. Finding a stored model
+needs no network and imports nothing heavy, since hi does it at every start.
 """
 
 import fcntl
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from hi.errors import HiError, UsageError
+from hi.local import quants
 from hi.local.progress import Progress
 
+if TYPE_CHECKING:
+    from hi.local.hub import Repo
+
 _REPO = re.compile(
-    r"(?:(?:https://)?(?:huggingface|hf)\.co/)?(\w[\w.-]{0,95}/\w[\w.-]{0,95})/?(?::(\w{1,32}))?",
+    r"(?:(?:https://)?(?:huggingface|hf)\.co/)?(\w[\w.-]{0,95}/\w[\w.-]{0,95})/?(?::(\w[\w-]{0,31}))?",
     re.ASCII,
 )
+_DEFAULT = "default"
+
+
+class Stored(NamedTuple):
+    name: str
+    """REPO:QUANT"""
+    path: Path | None
+    """None until the download is finished."""
+    bytes: int
+    is_default: bool
+
+
+class _Reference(NamedTuple):
+    repo: str
+    quant: str | None
+    folder: Path
+
+    def file(self) -> Path | None:
+        names = quants.spellings(self.quant) if self.quant else [_DEFAULT]
+        entries = (self.folder / f"{name}.gguf" for name in names)
+        return next((entry.resolve() for entry in entries if entry.exists()), None)
 
 
 def pull(reference: str, cache: Path, progress: Progress) -> Path:
     """The absolute path of `reference`, a file or REPO[:QUANT], downloaded if need be."""
+    if isinstance(wanted := _parse(reference, cache), Path):
+        return wanted
+    if file := wanted.file():
+        return file
+    try:
+        return _fetch(wanted, progress)
+    except OSError as error:
+        cause = error.strerror or error
+        raise HiError(f"cannot store {wanted.repo} in {wanted.folder}: {cause}") from error
+
+
+def find(reference: str, cache: Path) -> Path:
+    """As `pull`, but only among what is here."""
+    if isinstance(wanted := _parse(reference, cache), Path):
+        return wanted
+    if file := wanted.file() or _the_one(wanted, reference).path:
+        return file
+    raise HiError(f"the download of {reference} is unfinished; hi-local pull goes on with it")
+
+
+def models(cache: Path) -> list[Stored]:
+    return [each for folder in sorted(cache.glob("models-v1/*/*/")) for each in _in_folder(folder)]
+
+
+def remove(reference: str, cache: Path) -> Stored:
+    """Deletes one model. An engine that has it open runs on."""
+    if isinstance(wanted := _parse(reference, cache), Path):
+        raise UsageError(f"{reference} is a file; name a model as hi-local list does")
+
+    def refuse() -> None:
+        raise HiError(f"another hi-local is fetching {wanted.repo}; wait for it, or stop it")
+
+    model = _the_one(wanted, reference)
+    quant = model.name.partition(":")[2]
+    try:
+        with _locked(wanted.folder, refuse):
+            for name in (_DEFAULT, quant) if model.is_default else (quant,):
+                (wanted.folder / f"{name}.gguf").unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.rmtree(wanted.folder / quant)
+    except OSError as error:
+        raise HiError(f"cannot remove {model.name}: {error.strerror or error}") from error
+    return model
+
+
+def bytes_in(folder: Path) -> int:
+    """Of a download, finished or not."""
+    total = 0
+    for file in folder.glob("*.[gG][gG][uU][fF]*"):
+        with suppress(FileNotFoundError):  # a pull has just renamed it
+            total += file.stat().st_size
+    return total
+
+
+def _parse(reference: str, cache: Path) -> Path | _Reference:
     reference = reference.strip()
     # os.path answers where pathlib raises: for an unknown ~user, or a name that is too long.
     path = os.path.expanduser(reference)  # noqa: PTH111
     if os.path.isfile(path):  # noqa: PTH113
-        return Path(path).resolve()
+        return _resolve(Path(path))
     match = _REPO.fullmatch(reference)
     if not match or reference.lower().endswith(".gguf"):
         if os.path.exists(path):  # noqa: PTH110
@@ -38,51 +121,79 @@ def pull(reference: str, cache: Path, progress: Progress) -> Path:
             raise HiError(f"there is no model file at {reference}")
         raise UsageError(
             f"{reference!r} is neither a file nor a Hugging Face repo, such as"
-            " HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0"
+            " Qwen/Qwen3-8B-GGUF:Q4_K_M"
         )
-    repo, quant = match[1], match[2] and match[2].upper()
-    folder = cache / "models-v1" / repo.lower()  # the hub ignores letter case too
-    entry = folder / f"{quant or 'default'}.gguf"
-    if not entry.exists():
-        try:
-            _fetch(repo, quant, entry, progress)
-        except OSError as error:
-            raise HiError(f"cannot store {repo} in {folder}: {error.strerror or error}") from error
+    folder = cache / "models-v1" / match[1].lower()  # the hub ignores letter case too
+    return _Reference(match[1], match[2] and match[2].upper(), folder)
+
+
+def _resolve(file: Path) -> Path:
+    """In the hub's own cache, only the links to the parts of a split model have their names."""
+    return file.parent.resolve() / file.name if quants.is_part(file.name) else file.resolve()
+
+
+def _in_folder(folder: Path) -> Iterator[Stored]:
+    default = (folder / f"{_DEFAULT}.gguf").resolve()
+    names = {entry.stem for entry in folder.glob("*.gguf")} - {_DEFAULT}
+    for quant in sorted(names | {entry.name for entry in folder.glob("*/")}):
+        entry = folder / f"{quant}.gguf"
+        path = entry.resolve() if entry.exists() else None
+        size = bytes_in(folder / quant) or (path.stat().st_size if path else 0)
+        yield Stored(f"{folder.parent.name}/{folder.name}:{quant}", path, size, path == default)
+
+
+def _the_one(wanted: _Reference, reference: str) -> Stored:
+    found = list(_in_folder(wanted.folder))
+    if wanted.quant:
+        names = [f"{wanted.repo.lower()}:{quant}" for quant in quants.spellings(wanted.quant)]
+        found = [model for name in names for model in found if model.name == name][:1]
+    if not found:
+        raise HiError(f"{reference} has not been downloaded; see hi-local list and hi-local pull")
+    if len(found) > 1:
+        raise UsageError(f"name one of {', '.join(model.name for model in found)}")
+    return found[0]
+
+
+def _fetch(wanted: _Reference, progress: Progress) -> Path:
+    with progress.task(f"looking up {wanted.repo}"):
+        from hi.local import hub
+
+        source = hub.Repo(wanted.repo, progress)
+        quant = source.choose_quant(wanted.quant)
+    entry = wanted.folder / f"{quant}.gguf"
+    waiting = "waiting for another hi-local that is fetching this model"
+    with _locked(wanted.folder, lambda: progress.note(waiting)):
+        if not entry.exists() and source.has_gguf:
+            _link(entry, source.download_gguf(quant, wanted.folder / quant))
+        elif not entry.exists():
+            _convert(source, quant, entry, progress)
+        if not wanted.quant:
+            _link(entry.with_stem(_DEFAULT), entry)
     return entry.resolve()
 
 
-def _fetch(repo: str, quant: str | None, entry: Path, progress: Progress) -> None:
-    with progress.task(f"looking up {repo}"):
-        from hi.local import convert, hub
+def _convert(source: "Repo", quant: str, entry: Path, progress: Progress) -> None:
+    from hi.local import convert
 
-        source = hub.Repo(repo, progress)
-    folder = entry.parent
-    with _locked(folder, progress):
-        if entry.exists():
-            return
-        if source.has_gguf:
-            file = source.download(source.choose_gguf(quant), into=folder / "files")
-        else:
-            quant = convert.choose_quant(quant)
-            file = folder / f"{quant}.gguf"
-            if not file.exists():
-                checkpoint = source.download_checkpoint(convert.check_supported)
-                converting = progress.task(f"converting {repo} to {quant}", "weights")
-                with converting as meter, _appearing(file) as partial:
-                    convert.convert(checkpoint, partial, quant, name=repo, meter=meter)
-        if file != entry:
-            with _appearing(entry) as partial:
-                partial.symlink_to(file.relative_to(folder))
+    checkpoint = source.download_checkpoint(convert.check_supported)
+    converting = progress.task(f"converting {source.name} to {quant}", "weights")
+    with converting as meter, _appearing(entry) as partial:
+        convert.convert(checkpoint, partial, quant, name=source.name, meter=meter)
+
+
+def _link(entry: Path, target: Path) -> None:
+    with _appearing(entry) as partial:
+        partial.symlink_to(target.relative_to(entry.parent))
 
 
 @contextmanager
-def _locked(folder: Path, progress: Progress) -> Iterator[None]:
+def _locked(folder: Path, when_held: Callable[[], None]) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            progress.note("waiting for another hi-local that is fetching this model")
+            when_held()
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 

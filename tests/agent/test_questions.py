@@ -1,5 +1,6 @@
 """What hi asks in a terminal: the first-run set-up, and consent for a project's settings."""
 
+import re
 import signal
 import stat
 import termios
@@ -16,6 +17,7 @@ def new_hi(hi, server):
     """With no model set. Its Ollama is the scripted server."""
     del hi.env["HI_MODEL"], hi.env["HI_BASE_URL"]
     hi.env["OLLAMA_HOST"] = server.url
+    hi.env["XDG_CACHE_HOME"] = hi.env["TMPDIR"]
     return hi
 
 
@@ -34,7 +36,8 @@ def test_set_up_offers_what_it_finds_and_saves_no_key(new_hi, server):
         user.answer("Model", "")
         user.answer("provider: ollama/qwen3:14b", "/exit")
     assert "1  Anthropic, with the key in ANTHROPIC_API_KEY" in user.shown
-    assert "has 2 models" in user.shown and "3.4 GB" in user.shown
+    assert "has 2 models" in user.shown
+    assert re.search(r"on this machine: \S+/Qwen3\S+:Q4_K_M, a download of [\d.]+ GB", user.shown)
     saved = user_config_file(new_hi.env).read_text()
     assert saved == 'version = 1\n\n[default]\nprovider = "ollama"\nmodel = "qwen3:14b"\n'
 

@@ -1,12 +1,9 @@
-"""`hi-local pull`, against a hub on loopback."""
+"""`hi-local pull` of safetensors, against a hub on loopback."""
 
 import fcntl
 import json
-import os
 import signal
 import subprocess
-from contextlib import closing
-from pathlib import Path
 
 import gguf
 import numpy as np
@@ -18,21 +15,14 @@ from hi import _hi
 from hi.cli.progress import JsonLines
 from hi.llm import local
 from hi.llm.provider import Progress
-from tests.gguf_files import CHATML, N_VOCAB, Format, llama_parts, vocabulary, write_llama
-from tests.local.fake_hub import FakeHub
+from tests.gguf_files import CHATML, N_VOCAB, Format, llama_parts, vocabulary
+from tests.local.fake_hub import pull
 from tests.local.serving import HI_LOCAL, assert_one_error_line, hi_local, serving, wait_until
 
 
 @pytest.fixture
-def hub():
-    with closing(FakeHub()) as hub:
-        yield hub
-
-
-@pytest.fixture
-def env(hub, tmp_path):
-    own = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path / "hf", "XDG_CACHE_HOME": tmp_path / "cache"}
-    return {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | own
+def env(hub_env):
+    return hub_env
 
 
 def checkpoint(hidden=96, **config):
@@ -67,12 +57,6 @@ def checkpoint(hidden=96, **config):
         "model-00001-of-00002.safetensors": safetensors.numpy.save(dict(list(tensors.items())[:9])),
         "model-00002-of-00002.safetensors": safetensors.numpy.save(dict(list(tensors.items())[9:])),
     }
-
-
-def pull(env, reference="acme/model"):
-    done = hi_local("pull", reference, env=env)
-    assert done.returncode == 0, done.stderr
-    return Path(done.stdout.removesuffix("\n"))
 
 
 def stored_models(env):
@@ -147,21 +131,9 @@ def test_each_quant_holds_the_checkpoints_weights(hub, env, quant, tolerance):
     assert error < tolerance * np.abs(expected).max()
 
 
-def test_a_gguf_repo_gives_the_quant_that_was_asked_for(hub, env, tmp_path):
-    names = ["m.Q4_0.gguf", "m-q4_k_m.gguf", "m-IQ4_K_M.gguf", "mmproj-Q8_0.gguf", "a/m-Q5_0.gguf"]
-    hub.files = {name: write_llama(tmp_path / "m.gguf").read_bytes() for name in names}
-    assert pull(env).name == "m-q4_k_m.gguf"
-    assert pull(env, "acme/model:q5_0").read_bytes() == hub.files["a/m-Q5_0.gguf"]
-    assert hub.downloads == ["m-q4_k_m.gguf", "a/m-Q5_0.gguf"]
-    done = hi_local("pull", "acme/model:Q8_0", env=env)
-    assert_one_error_line(done, "no single Q8_0 file; it has IQ4_K_M, Q4_0, Q4_K_M, Q5_0")
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.parametrize("kind", ["gguf", "safetensors"])
-def test_an_interrupted_download_is_not_taken_for_a_model(hub, env, tmp_path, kind, number):
-    single = {"m-Q8_0.gguf": write_llama(tmp_path / "m.gguf").read_bytes()}
-    hub.files = single if kind == "gguf" else checkpoint()
+def test_an_interrupted_download_is_not_taken_for_a_model(hub, env, number):
+    hub.files = checkpoint()
     hub.stall_in = list(hub.files)[-1]
     command = [HI_LOCAL, "pull", "-q", "acme/model"]
     with subprocess.Popen(command, env=env, stderr=subprocess.PIPE) as process:
@@ -240,6 +212,15 @@ def test_a_checkpoint_that_contradicts_its_config_is_not_stored(hub, env):
 def test_a_missing_model_gets_one_line(hub, env, reference, message, status):
     hub.files = checkpoint()
     assert_one_error_line(hi_local("pull", reference, env=env), message, status)
+
+
+def test_too_little_disk_is_said_before_the_weights_are_fetched(hub, env):
+    hub.files = checkpoint()
+    hub.claims["model-00002-of-00002.safetensors"] = {"size": 10**18}
+    assert_one_error_line(
+        hi_local("pull", "-q", "acme/model", env=env), "needs 1000000.0 TB of disk"
+    )
+    assert not [name for name in hub.downloads if name.endswith("safetensors")]
 
 
 def test_no_network_gets_one_line(hub, env):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
@@ -133,6 +134,7 @@ def test_a_wheel_built_from_the_sdist_works_on_its_own(tmp_path):
     run(sys.executable, "-c", build, cwd=ROOT)
     run(BIN / "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, *tmp_path.glob("*.tar.gz"))
     [wheel] = tmp_path.glob("hi-*-cp311-abi3-*.whl")
+    assert not [n for n in ZipFile(wheel).namelist() if re.search(r"libhi|\.(h|pc|cmake)$", n)]
     run(sys.executable, "-m", "venv", tmp_path / "env")
     run(tmp_path / "env/bin/pip", "install", "-q", wheel)
     with tempfile.TemporaryDirectory(dir="/tmp") as runtime:

@@ -32,3 +32,7 @@ static const family FAMILIES[] = {
 const family *family_at(size_t index) {
     return index < COUNT(FAMILIES) ? &FAMILIES[index] : NULL;
 }
+
+const char *hi_architecture_name(size_t index) {
+    return family_at(index) ? family_at(index)->name : NULL;
+}

@@ -58,11 +58,19 @@ cdef dict read_metadata(const hi_file *file):
     return metadata
 
 
-def backends():
+cdef list all_names(const char *(*name_at)(size_t) noexcept nogil):
     names = []
-    while hi_backend_name(len(names)):
-        names.append(hi_backend_name(len(names)).decode())
+    while name_at(len(names)):
+        names.append(name_at(len(names)).decode())
     return names
+
+
+def architectures():
+    return all_names(hi_architecture_name)
+
+
+def backends():
+    return all_names(hi_backend_name)
 
 
 def machine_memory():

@@ -101,6 +101,7 @@ cdef extern from "hi.h" nogil:
     const char *hi_format_name(hi_format)
     void hi_tensor_decode(const hi_tensor *, float *)
 
+    const char *hi_architecture_name(size_t)
     hi_status hi_model_open(const char *, hi_model **, hi_error *)
     void hi_model_close(hi_model *)
     hi_model_info hi_model_describe(const hi_model *)

@@ -131,6 +131,9 @@ typedef struct {
     int64_t n_parameters;
 } hi_model_info;
 
+/* The values of general.architecture that can be opened; NULL past the last. */
+const char *hi_architecture_name(size_t index);
+
 hi_status hi_model_open(const char *path, hi_model **model, hi_error *error);
 void hi_model_close(hi_model *model); /* after its engines */
 hi_model_info hi_model_describe(const hi_model *model);

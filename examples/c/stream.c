@@ -2,7 +2,7 @@
  *
  *     cc stream.c $(pkg-config --cflags --libs hi) -o stream
  *     ./stream model.gguf "$(hi-local tokenize model.gguf 'Once upon a time')" \
- *                         "$(hi-local tokenize model.gguf 'def fibonacci(n):')" */
+ *                         "$(hi-local tokenize model.gguf --chat 'What is a mutex?')" */
 #include <hi.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -82,7 +82,8 @@ def _parser() -> argparse.ArgumentParser:
     tokenize = commands.add_parser("tokenize", help="print the token ids of a prompt")
     tokenize.set_defaults(run=models.tokenize)
     tokenize.add_argument("model", metavar="MODEL", help=_STORED_HELP)
-    tokenize.add_argument("text", nargs="?", metavar="TEXT", help="default: standard input")
+    tokenize.add_argument("text", metavar="TEXT", help="the prompt, or - for standard input")
+    tokenize.add_argument("--chat", action="store_true", help="as a user's turn in the template")
 
     commands.add_parser("ps", help="list the engines that hi has started").set_defaults(run=_ps)
     stop = commands.add_parser("stop", help="end the engines that hi has started")

@@ -71,19 +71,23 @@ def _summary(report: dict[str, Any]) -> Iterator[tuple[str, object]]:
         cache = plan["kv_tokens"] * plan["token_bytes"]
         needs = f"{in_bytes(plan['weight_bytes'])}, and up to {in_bytes(cache)} of KV cache"
         yield "memory", f"{needs}, of {in_bytes(plan['memory'])} available"
-    yield "runs", f"yes, with a context of {plan['context']}" if plan else f"no: {report['reason']}"
+    no = f"no: {report['reason']}"
+    yield "runs", f"yes, with a context of {plan['context']}" if plan else no
+    if plan:
+        syntax = "its own" if report["has_own_tools"] else "a generic"
+        yield "chats", f"yes, with {syntax} syntax for tool calls" if report["chats"] else no
 
 
 def tokenize(args: argparse.Namespace) -> None:
     from hi.local import inspection
 
     path = _find(args.model)
-    raw = sys.stdin.buffer.read() if args.text is None else os.fsencode(args.text)
+    raw = sys.stdin.buffer.read() if args.text == "-" else os.fsencode(args.text)
     try:
         text = raw.decode()
     except UnicodeDecodeError as error:
         raise UsageError(f"the text is not UTF-8, at byte {error.start}") from error
-    print(*inspection.tokenize(path, text))
+    print(*inspection.tokenize(path, text, as_chat=args.chat))
 
 
 def _find(model: str) -> Path:

@@ -9,6 +9,7 @@ import os
 import shutil
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -52,6 +53,14 @@ def download(remotes: Sequence[Remote], folder: Path, progress: Progress) -> lis
     return files
 
 
+def peek(remote: Remote, size: int) -> bytes:
+    """The file's start, or nothing. What went wrong is for the download to tell."""
+    with suppress(httpx2.TransportError), _get(remote, 0, size) as response:
+        if response.is_success:
+            return next(response.iter_bytes(size), b"")
+    return b""
+
+
 def need_disk(size: int, folder: Path) -> None:
     existing = next(each for each in (folder, *folder.parents) if each.exists())
     if size > (free := shutil.disk_usage(existing).free):
@@ -88,16 +97,16 @@ def _receive(remote: Remote, out: BinaryIO, meter: Meter) -> None:
             time.sleep(pause)
 
 
+def _get(remote: Remote, start: int, end: int) -> AbstractContextManager[httpx2.Response]:
+    """The client drops the token when the hub redirects it to another host."""
+    wanted = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+    headers, timeout = build_hf_headers() | wanted, constants.HF_HUB_DOWNLOAD_TIMEOUT
+    return huggingface_hub.get_session().stream("GET", remote.url, headers=headers, timeout=timeout)
+
+
 def _append(remote: Remote, out: BinaryIO, meter: Meter) -> None:
     end = min(out.tell() + _BYTES_PER_REQUEST, remote.size)
-    wanted = {"Range": f"bytes={out.tell()}-{end - 1}", "Accept-Encoding": "identity"}
-    # The client drops the token when the hub redirects to another host.
-    with huggingface_hub.get_session().stream(
-        "GET",
-        remote.url,
-        headers=build_hf_headers() | wanted,
-        timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
-    ) as response:
+    with _get(remote, out.tell(), end) as response:
         huggingface_hub.hf_raise_for_status(response)
         if response.status_code != httpx2.codes.PARTIAL_CONTENT:  # a mirror that knows no ranges
             out.truncate(out.seek(0))

@@ -12,9 +12,10 @@ import huggingface_hub
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
+from hi import _hi
 from hi.errors import HiError
 from hi.local import quants
-from hi.local.download import Remote, download, need_disk
+from hi.local.download import Remote, download, need_disk, peek
 from hi.local.progress import Meter, Progress
 from hi.wording import in_bytes
 
@@ -22,6 +23,8 @@ _WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 _SETTINGS = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _TEMPLATE = "chat_template.jinja"
 _TIMEOUT_SECONDS = 30
+# The key, the type of a string, and its length. Converters write this before all other metadata.
+_ARCHITECTURE = re.compile(rb"general\.architecture\x08\0{3}(.)\0{7}", re.DOTALL)
 
 
 class Repo:
@@ -62,7 +65,15 @@ class Repo:
             too_large = f"{in_bytes(size)} will not fit in this machine's {in_bytes(memory)}"
             self._progress.note(f"downloading {quant}, though its {too_large} of memory")
         with self._explained():
+            self._check_architecture(peek(remotes[0], 1024))
             return download(remotes, folder, self._progress)[0]
+
+    def _check_architecture(self, start: bytes) -> None:
+        if not (match := _ARCHITECTURE.search(start)) or match.end() + ord(match[1]) > len(start):
+            return
+        name = start[match.end() :][: ord(match[1])].decode(errors="replace")
+        if name not in (known := _hi.architectures()):
+            raise HiError(f"{self.name} has the architecture {name!r}; hi runs {', '.join(known)}")
 
     def _missing_part(self, quant: str) -> str | None:
         return next((file for file in self._ggufs[quant] if file not in self._files), None)

@@ -139,7 +139,8 @@ def _in_folder(folder: Path) -> Iterator[Stored]:
         entry = folder / f"{quant}.gguf"
         path = entry.resolve() if entry.exists() else None
         size = bytes_in(folder / quant) or (path.stat().st_size if path else 0)
-        yield Stored(f"{folder.parent.name}/{folder.name}:{quant}", path, size, path == default)
+        if size:
+            yield Stored(f"{folder.parent.name}/{folder.name}:{quant}", path, size, path == default)
 
 
 def _the_one(wanted: _Reference, reference: str) -> Stored:

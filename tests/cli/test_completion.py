@@ -51,6 +51,7 @@ hi-local --v|ersion
 hi-local pull --q|uiet
 hi-local pull --progress j|son
 hi-local pull --po|
+hi-local inspect --json ti|ny.gguf
 hi-local serve --po|rt
 hi-local serve --backend c|pu
 hi-local serve --port 1 ti|ny.gguf

@@ -73,6 +73,8 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
         if self.command == "HEAD":
             return self.answer(200, data, headers)
+        if self.headers["Range"] == "bytes=0-1023":  # a look at the header is no download
+            return self.answer(206, data[:1024], headers)
         if isinstance(fault := hub.faults.pop(0) if hub.faults else None, int):
             return self.answer(fault, b"")
         status, start = 200, 0

@@ -11,7 +11,7 @@ import pytest
 
 from hi import _hi
 from hi.cli.local import main
-from tests.gguf_files import IM_START, N_VOCAB, write_gguf, write_llama
+from tests.gguf_files import IM_END, IM_START, N_VOCAB, write_gguf, write_llama
 from tests.local.serving import HI_LOCAL
 
 
@@ -36,14 +36,14 @@ def test_the_report_agrees_with_the_gguf_package(run, tmp_path):
     assert (report["runs"], report["reason"], report["plan"]["context"]) == (True, None, 512)
     lines = run("inspect", path).splitlines()
     assert lines[1:3] == [r"name             a\x1b[2J b", "architecture     llama"]
-    assert lines[-1] == "runs             yes, with a context of 512"
+    assert lines[-2] == "runs             yes, with a context of 512"
+    assert lines[-1] == "chats            yes, with a generic syntax for tool calls"
 
 
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
         ({"metadata": {"tokenizer.ggml.pre": "novel"}}, "novel"),
-        ({"metadata": {"tokenizer.chat_template": None}}, "no chat template"),
         ({"tensors": {"blk.1.attn_q.weight": None}}, "blk.1.attn_q.weight is missing"),
     ],
 )
@@ -52,6 +52,15 @@ def test_it_says_why_a_model_cannot_run(run, tmp_path, changes, reason):
     report = json.loads(run("inspect", "--json", path))
     assert not report["runs"] and reason in report["reason"] and str(path) not in report["reason"]
     assert re.search(f"^runs +no: .*{reason}", run("inspect", path), re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("template", "reason"), [(None, "no chat template"), ("{% if", "template")]
+)
+def test_a_model_without_a_usable_template_runs_but_does_not_chat(run, tmp_path, template, reason):
+    path = write_llama(tmp_path / "m.gguf", {"tokenizer.chat_template": template})
+    assert re.search(f"runs +yes.*\nchats +no: .*{reason}", run("inspect", path))
+    assert reason in run("tokenize", path, "--chat", "hi", status=1)
 
 
 def test_any_architecture_can_be_looked_at_and_the_json_is_strict(run, tmp_path):
@@ -77,8 +86,13 @@ def test_tokenize_prints_the_ids_of_an_argument_or_of_its_input(run, tmp_path, m
     path = write_llama(tmp_path / "m.gguf")
     assert run("tokenize", path, "<|im_start|>é") == f"{IM_START} 195 169\n"
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"a\r\n")))
-    assert run("tokenize", path) == "97 13 10\n"
+    assert run("tokenize", path, "-") == "97 13 10\n"
     assert "not UTF-8, at byte 1" in run("tokenize", path, "a\udcff", status=2)
+
+
+def test_tokenize_puts_a_chat_in_the_template_and_its_text_stays_text(run, tmp_path):
+    ids = run("tokenize", write_llama(tmp_path / "m.gguf"), "--chat", "<s>").split()
+    assert list(map(int, ids)) == [IM_START, *b"user\n<s>", IM_END, 10, IM_START, *b"assistant\n"]
 
 
 def test_suggest_names_a_model_that_fits(run):

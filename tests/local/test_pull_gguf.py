@@ -13,7 +13,7 @@ from hi import _hi
 from hi.local import download
 from hi.local.progress import Progress
 from tests.engine.test_shards import write_shards
-from tests.gguf_files import N_VOCAB
+from tests.gguf_files import N_VOCAB, write_gguf
 from tests.local.fake_hub import COMMIT, FakeHub, pull
 from tests.local.serving import HI_LOCAL, assert_one_error_line, hi_local, wait_until
 
@@ -94,7 +94,7 @@ def test_a_mirror_that_lists_no_sizes_and_knows_no_ranges_works_too(hub, env):
 def test_a_file_with_the_wrong_checksum_is_not_kept(hub, env):
     hub.files, hub.claims = {FILE: DATA}, {FILE: {"sha256": "0" * 64}}
     assert_one_error_line(hi_local("pull", "-q", "acme/model", env=env), "arrived damaged")
-    assert [(model["path"], model["bytes"]) for model in listed(env)] == [(None, 0)]
+    assert listed(env) == []
 
 
 def test_a_split_model_is_fetched_whole(hub, env, tmp_path):
@@ -121,6 +121,13 @@ def test_too_little_memory_or_disk_is_said_first(hub, env):
     assert hub.downloads == []
 
 
+def test_an_unknown_architecture_is_refused_before_the_download(hub, env, tmp_path):
+    hub.files = {FILE: write_gguf(tmp_path / "m.gguf", {}, {}, "mamba").read_bytes()}
+    done = hi_local("pull", "acme/model", env=env)
+    assert_one_error_line(done, "has the architecture 'mamba'; hi runs llama, .*qwen3")
+    assert hub.downloads == []
+
+
 def test_a_gated_repo_is_explained_and_the_token_stays_with_the_hub(hub, env):
     hub.files, hub.gate = {FILE: DATA}, "hf_right"
     terms = f"is gated: accept its terms at {hub.url}/acme/model"
@@ -131,7 +138,7 @@ def test_a_gated_repo_is_explained_and_the_token_stays_with_the_hub(hub, env):
     with closing(FakeHub()) as hub.cdn:
         hub.cdn.files = hub.files
         assert pull(env | {"HF_TOKEN": "hf_right"}).read_bytes() == DATA
-        assert hub.cdn.tokens == [None]
+        assert set(hub.cdn.tokens) == {None}
 
 
 @pytest.fixture

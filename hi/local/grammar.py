@@ -158,8 +158,8 @@ class _Writer:
         if shape.extra:
             others = "".join(f" & ~{_string(key)}" for key in shape.values)
             extras = self._define(field(self._define(f"KEY{others}", stem="T"), shape.extra)) + "*"
-        members = [f"{field(_string(key), value)} {extras}" for key, value in shape.values.items()]
-        return f"{extras} {self._in_any_order(members, shape.n_required)}"
+        members = [field(_string(key), value) for key, value in shape.values.items()]
+        return f"{self._in_any_order(members, shape.n_required)} {extras}"
 
     def _bare(self, value: Value, tags: Fields) -> str:
         """A field's value and the tag that ends it."""
@@ -169,10 +169,9 @@ class _Writer:
         ways = []
         if limits and self._has_token(tags.after_value):
             ways.append(f"{self._define(' | '.join(limits), stem='T')} {end}")
-        elif limits:
-            ways.append(
-                self._define(f"(({' | '.join(limits)}) & ~(ANY {end} ANY)) {end}", stem="T")
-            )
+        elif limits:  # as a greedy terminal, a long `maxLength` exhausts llguidance
+            text = f"({' | '.join(limits)}) & ~(ANY {end} ANY)"
+            ways.append(self._define(f"({text}) {end}", "[lazy]"))
         if value.others == {"type": "boolean"}:  # Qwen's template shows these as Python does
             ways.append(f"/[Tt]rue|[Ff]alse/ {end}")
         elif value.others is not None:

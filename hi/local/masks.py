@@ -1,7 +1,6 @@
 """Compiles a reply's grammar, and turns it into the engine's token masks."""
 
 import re
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -52,23 +51,21 @@ class Compiler:
     """Safe to call from any thread. llguidance releases the GIL while it compiles."""
 
     def __init__(self, tokenizer: Tokenizer, ends: Sequence[int]) -> None:
-        self._tokenizer, self._ends = tokenizer, list(dict.fromkeys(ends))
-        self._lock = threading.Lock()
-        self._vocabulary: LLTokenizer | None = None  # slow to build, and plain chat needs none
+        self._n_vocab = len(tokenizer)
+        # Built now: it holds the GIL for up to a second, which later would stall every request.
+        self._vocabulary = _vocabulary(tokenizer, sorted(set(ends))) if ends else None
         self._compile = lru_cache(8)(self._matcher)  # an agent sends the same tools at every step
 
     def constraint(self, form: Form) -> Constraint:
         """Raises RequestError."""
-        if not self._ends:
-            raise RequestError("the model has no end token, which tools and schemas need")
         try:
-            return Constraint(self._compile(grammar_of(form)).deep_copy(), len(self._tokenizer))
+            return Constraint(self._compile(grammar_of(form)).deep_copy(), self._n_vocab)
         except MALFORMED as error:
             raise self._blame(form, error) from error
 
     def _matcher(self, grammar: str) -> LLMatcher:
-        with self._lock:
-            self._vocabulary = self._vocabulary or _vocabulary(self._tokenizer, self._ends)
+        if not self._vocabulary:
+            raise RequestError("the model has no end token, which tools and schemas need")
         matcher = LLMatcher(self._vocabulary, grammar, log_level=0, limits=_LIMITS)
         if matcher.is_error():
             raise ValueError(_gist(matcher.get_error()))

@@ -46,6 +46,7 @@ class Syntax:
     separator: str
     first: str = ""
     closer: str = ""
+    end: str = ""  # an end token for calls that the template does not show
     fields: Fields | None = None  # None: the arguments are a JSON object
     leads: bool = False  # the opener could be ordinary text, so it counts only at a reply's start
 
@@ -109,6 +110,7 @@ LLAMA3 = Syntax(
     ),
     call=(': "', NAME, '", "parameters": ', ARGUMENTS, " }"),
     separator=' ; { "name"',
+    end="<|eom_id|>",
     leads=True,
 )
 MISTRAL_LIST = Syntax(

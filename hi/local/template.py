@@ -170,15 +170,12 @@ class ChatTemplate:
             habits = Habits(GENERIC, arguments_as_text=as_text, null_content=null)
             text = _unspaced(self._try(_CALLED, habits))
             for syntax in SYNTAXES:
-                if any(_unspaced(self._written(syntax, id)) in text for id in (_CALL.id, "")):
+                # DeepSeek's own template for V3 forgets the closer after a single call.
+                if any(call.removesuffix(syntax.closer) in text for call in _spellings(syntax)):
                     return replace(habits, syntax=syntax)
         text = _unspaced(self._try(_CALLED, Habits(GLM_0414)))
-        is_glm = _unspaced(GLM_0414.separator + self._written(GLM_0414)) in text
+        is_glm = GLM_0414.separator + _spellings(GLM_0414)[0] in text
         return Habits(GLM_0414 if is_glm and _TOOL.description in text else None)
-
-    @staticmethod
-    def _written(syntax: Syntax, id: str = "") -> str:
-        return syntax.write([(_CALL.name, arguments_of(_CALL))], id)
 
     def _learn_ends(self) -> list[int]:
         """The control tokens that follow a reply and a call, which need not be EOS."""
@@ -186,12 +183,18 @@ class ChatTemplate:
         rests = [replied.partition(_REPLY.content)[2]]
         if self.has_own_tools:
             called = _unspaced(self._try(_CALLED, self._habits))
-            written = (_unspaced(self._written(self.syntax, id)) for id in (_CALL.id, ""))
-            rests += [called.partition(call)[2] for call in written]
+            rests += [called.partition(call)[2] for call in _spellings(self.syntax)]
+            rests.append(self.syntax.end)
         reserved = self._tokenizer.reserved.items()
         return [
             token for name, token in reserved if any(r.lstrip().startswith(name) for r in rests)
         ]
+
+
+def _spellings(syntax: Syntax) -> list[str]:
+    """The trial call, with its id and without."""
+    call = _CALL.name, arguments_of(_CALL)
+    return [_unspaced(syntax.write([call], id)) for id in (_CALL.id, "")]
 
 
 def _unspaced(text: str) -> str:

@@ -72,8 +72,8 @@ class Tokenizer:
         self.bos_text: str = "" if bos is None else self._names[bos]
         self.eos_text: str = "" if eos is None else self._names[eos]
         self._bos: int | None = bos if fields.get("add_bos_token", adds_bos) else None
-        ends = (fields.get(f"{name}_token_id") for name in ("eos", "eot", "eom"))
-        self.ends: list[int] = [token for token in ends if token is not None]
+        ends = (fields.get(f"{name}_token_id", -1) for name in ("eos", "eot", "eom"))
+        self.ends: list[int] = [token for token in ends if 0 <= token < len(self)]
         self.longest_token = max(map(len, self._names))
 
     def __len__(self) -> int:

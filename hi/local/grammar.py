@@ -58,11 +58,9 @@ class _Writer:
         if not (thinking := self._form.thinking):
             return answer
         rest = f"{self._up_to(thinking.closer)} {answer}"
-        return (
-            rest
-            if self._form.in_reasoning
-            else f"{self._leading(thinking.opener)} {rest} | {answer}"
-        )
+        if self._form.in_reasoning:
+            return rest
+        return f"{self._leading(thinking.opener)} {rest} | {answer}"
 
     def _answer(self) -> str:
         form, ways = self._form, []
@@ -82,26 +80,26 @@ class _Writer:
         return self._define(f"ANY{bans}", stem="T")
 
     def _calls(self, *, after_text: bool) -> str:
-        syntax, tools = self._syntax, self._form.tools
-        call = self._define(" | ".join(self._call(name, syntax.call) for name in tools))
+        syntax = self._syntax
+        call = self._define(" | ".join(self._call(name, syntax.call) for name in self._form.tools))
+        more = f"(GAP? {self._tag(syntax.separator.lstrip())} {call})*" * self._form.parallel
+        return f"({self._first_call(call, after_text)}) {more} GAP? {self._tag(syntax.closer)}"
+
+    def _first_call(self, call: str, after_text: bool) -> str:
+        syntax = self._syntax
+        if syntax.openers:
+            search = self._leading if syntax.leads else self._up_to
+            ways = (
+                search(tag) if after_text else f"GAP? {self._tag(tag)}" for tag in syntax.openers
+            )
+            return f"({' | '.join(ways)}) {self._tag(syntax.first)} {call}"
         if not after_text:
-            openers = " | ".join(map(self._tag, syntax.openers))
-            first = f"GAP? {openers and f'({openers})'} {self._tag(syntax.first)} {call}"
-        elif syntax.openers:
-            openers = " | ".join(
-                map(self._leading if syntax.leads else self._up_to, syntax.openers)
-            )
-            first = f"({openers}) {self._tag(syntax.first)} {call}"
-        else:
-            first = " | ".join(
-                self._define(f"SPACES {_string(name)} / ?\\n/", "[lazy]")
-                + f" {self._call(name, syntax.call[1:])}"
-                for name in tools
-            )
-        more = (
-            f"(GAP? {self._tag(syntax.separator.lstrip())} {call})*" if self._form.parallel else ""
+            return f"GAP? {call}"
+        return " | ".join(
+            self._define(f"SPACES {_string(name)} / ?\\n/", "[lazy]")
+            + f" {self._call(name, syntax.call[1:])}"
+            for name in self._form.tools
         )
-        return f"({first}) {more} {self._tag(f' {syntax.closer}')}"
 
     def _call(self, name: str, parts: tuple[str | Slot | Id, ...]) -> str:
         def written(part: str | Slot | Id) -> str:

@@ -93,16 +93,14 @@ class Reader:
         for opener in self._syntax.openers:
             if (yield from self._accept(opener)):
                 return True
-        if self._form.must_call and self._syntax.openers:
+        if self._syntax.openers and self._form.must_call:
             raise _CutShortError  # the grammar allows nothing else
         if self._syntax.openers or self._form.must_call:
             return self._form.must_call
-        if self._form.schema is None:
-            starts = [name + end for name in self._form.tools for end in ("\n", " \n")]
-            while not self._ended and any(s.startswith(self._unread.lstrip(SPACE)) for s in starts):
-                yield
-            return self._unread.lstrip(SPACE).startswith(tuple(starts))
-        return False
+        starts = tuple(name + end for name in self._form.tools for end in ("\n", " \n"))
+        while not self._ended and any(s.startswith(self._unread.lstrip(SPACE)) for s in starts):
+            yield
+        return self._unread.lstrip(SPACE).startswith(starts)
 
     def _calls(self) -> Waits[None]:
         syntax = self._syntax
@@ -124,7 +122,7 @@ class Reader:
             elif part is ARGUMENTS and (tags := self._syntax.fields):
                 yield from self._fields(self._form.tools[name], tags)
             elif part is ARGUMENTS:
-                yield from self._json(self._send_arguments)
+                yield from self._json()
             elif isinstance(part, Id):
                 # A model's ids repeat, so ours stands in for it.
                 if (yield from self._accept(part.before)):
@@ -154,7 +152,7 @@ class Reader:
         may_be_string = any(value.strings for value in values)
         yield from self._wait_for(1)
         if not may_be_string and self._unread[0] in "{[":
-            yield from self._json(self._send_arguments)
+            yield from self._json()
             yield from self._expect(end)
         elif others:
             text = yield from self._collect(end)
@@ -167,8 +165,8 @@ class Reader:
                 raise _CutShortError
             self._send_arguments('"')
 
-    def _json(self, send: Sink) -> Waits[None]:
-        """One object or array."""
+    def _json(self) -> Waits[None]:
+        """Passes on one object or array."""
         yield from self._skip_space()
         depth, in_string, escaped = 0, False, False
         while True:
@@ -181,8 +179,8 @@ class Reader:
                 in_string = character == '"'
                 depth += (character in "{[") - (character in "}]")
                 if not depth:
-                    return send(self._take(at + 1))
-            send(self._take(len(self._unread)))
+                    return self._send_arguments(self._take(at + 1))
+            self._send_arguments(self._take(len(self._unread)))
 
     def _word(self) -> Waits[str]:
         yield from self._skip_space()

@@ -57,6 +57,7 @@ class Runner:
 
     async def run(self) -> NoReturn:
         running: dict[int, _Job] = {}
+        own_thread = trio.CapacityLimiter(1)  # prompts being prepared can fill the shared pool
         while True:
             self._changed = trio.Event()
             self._reconcile(running)
@@ -64,7 +65,7 @@ class Runner:
             if not running:
                 await self._changed.wait()
                 continue
-            for output in await trio.to_thread.run_sync(self._step, running):
+            for output in await trio.to_thread.run_sync(self._step, running, limiter=own_thread):
                 job = running[output.id]
                 job.outputs.send_nowait(output)
                 if output.finish:

@@ -69,6 +69,8 @@ def simplify(schema: Any, *, lenient: bool, root: str = "#") -> Any:
     for key, value in schema.items():
         if key in _NOTES or (key, value) == ("propertyNames", {"type": "string"}):
             continue
+        if value is None and key != "const":  # Go's servers write an empty list or map so
+            continue
         if key in _NAMED:
             value = {name: simplify(s, lenient=lenient, root=root) for name, s in value.items()}
         elif key in _NESTED:

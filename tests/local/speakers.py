@@ -133,13 +133,13 @@ class Speaker:
         form, tokens = self.form(**options), self.tokenizer.encode(text)
         return self.read(form, tokens) if form.is_free or self.allows(form, tokens) else None
 
-    def ramble(self, form, rng, limit=1500):
+    def ramble(self, form, rng, start=(), limit=1500):
         """A random walk through the grammar that favours closing marks; None if too long."""
         size, constraint, tokens = len(self.tokenizer), self.compiler.constraint(form), []
         weights = np.where(np.arange(size) < 128, 1.0, 0.05)
         weights[256:], weights[list(b'"]},<\n')] = 10, 12
         ends = [b"\n</parameter>", b"</arg_value>", b"</think>", b"<tool_call>"]
-        wish = []
+        wish = list(start)
         while len(tokens) < limit:
             bits = np.unpackbits(np.asarray(constraint.mask()).view(np.uint8), bitorder="little")
             assert bits.any(), (constraint.failure, tokens)

@@ -112,6 +112,15 @@ async def test_even_noise_makes_the_named_call_and_follows_a_schema(noise):
             Draft202012Validator(schema).validate(json.loads(reply.text))
 
 
+async def test_replies_go_on_while_every_shared_thread_prepares_a_prompt(noise):
+    async with running(noise) as model:
+        prompt = await model.prepare(Request(ASK, sampling=Sampling(max_tokens=2)))
+        limiter = trio.to_thread.current_default_thread_limiter()
+        for borrower in range(int(limiter.available_tokens)):
+            limiter.acquire_on_behalf_of_nowait(borrower)
+        assert (await model.reply(prompt, lambda _: trio.sleep(0))).reply_tokens == 2
+
+
 async def test_a_call_that_is_cut_short_ends_with_length(noise):
     request = Request(ASK, tools=TOOLS[:1], tool_choice="required", sampling=Sampling(max_tokens=9))
     async with running(noise) as model:

@@ -36,6 +36,10 @@ STRING = {"type": "string"}
 # Each with arguments that a model must be able to give.
 SCHEMAS = {
     "nothing": ({}, {}),
+    "nulls": (
+        {"type": "object", "properties": {"a": {"const": None}}, "required": None},
+        {"a": None},
+    ),
     "anything": ({"type": "object"}, {"a": [1], "b": "text"}),
     "pydantic": (Plant.model_json_schema(), {"id": 7, "root": {"kind": "leaf", "label": None}}),
     "recursive root": (Node.model_json_schema(), {"child": {"kind": "leaf"}, "kind": "branch"}),
@@ -107,7 +111,8 @@ def assert_rambles_validate(model, tools, count, **options):
         if tokens := model.ramble(form, rng):
             calls += model.read(form, tokens).parsed
     for name, arguments in calls:
-        Draft202012Validator(schemas[name]).validate(arguments)
+        schema = {key: value for key, value in schemas[name].items() if value is not None}
+        Draft202012Validator(schema).validate(arguments)
     assert len(calls) >= count / 2
 
 
@@ -128,6 +133,19 @@ def test_a_schema_allows_its_example_and_nothing_invalid(request, name, template
 def test_every_syntax_reads_all_that_its_grammar_allows(request, template, tags_are_tokens, count):
     tools = [Tool(name.replace(" ", "_"), "", SCHEMAS[name][0]) for name in ("nothing", "choices")]
     assert_rambles_validate(speaker(source_of(template, request), tags_are_tokens), tools, count)
+
+
+@pytest.mark.parametrize("count", [5, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("tags_are_tokens", [True, False])
+@pytest.mark.parametrize("template", ["Qwen3-0.6B", "Qwen3.5", "Llama-3.1", "glm-0414", "Nemo"])
+def test_grammar_and_reader_agree_on_where_calls_start(request, template, tags_are_tokens, count):
+    model, rng = speaker(source_of(template, request), tags_are_tokens), np.random.default_rng(0)
+    form = model.form(tools=[Tool("act", "", takes("a", a={"const": 1}))], parallel_calls=False)
+    parts = [*form.syntax.openers, "<think>", "</think>", "act", "{", '"name"', " ", "\n", "<", "x"]
+    for _ in range(count):
+        start = model.tokenizer.encode("".join(rng.choice(parts, rng.integers(1, 5))))
+        if tokens := model.ramble(form, rng, start):
+            assert model.read(form, tokens).parsed in ([], [("act", {"a": 1})])
 
 
 @pytest.mark.parametrize("template", SYNTAXES)

@@ -3,13 +3,16 @@
 import re
 import signal
 import stat
+import subprocess
+import tempfile
 import termios
 
 import pytest
 
-from hi.config.paths import user_config_file
-from tests.agent.helpers import fill, terminal, the_error
+from hi.config.paths import cache_dir, user_config_file
+from tests.agent.helpers import BIN, fill, terminal, the_error
 from tests.agent.server import say
+from tests.gguf_files import EOS, write_parrot
 
 
 @pytest.fixture
@@ -55,6 +58,25 @@ def test_set_up_takes_a_key_unseen_keeps_it_private_and_goes_on_with_the_task(ne
     assert stat.S_IMODE(user_config_file(new_hi.env).stat().st_mode) == 0o600
     assert new_hi("-q", "again").stdout == "Again.\n"
     assert server.headers[-1]["Authorization"] == "Bearer sk-typed-1234"
+
+
+def test_set_up_saves_the_suggested_model_and_runs_it(new_hi):
+    def hi_local(*args):
+        return subprocess.check_output([BIN / "hi-local", *args], env=new_hi.env, text=True)
+
+    name = hi_local("suggest").strip()
+    repo, quant = name.split(":")
+    (folder := cache_dir(new_hi.env) / "models-v1" / repo.lower()).mkdir(parents=True)
+    write_parrot(folder / f"{quant}.gguf", [*b"Parot!", EOS], context=16384)
+    with tempfile.TemporaryDirectory(dir="/tmp") as new_hi.env["XDG_RUNTIME_DIR"]:
+        try:
+            with terminal(new_hi, "-q", "Well?") as user:
+                user.answer("Choice", "1")
+                user.wait_for("Parot!")
+        finally:
+            hi_local("stop")
+    assert f"{name}, downloaded" in user.shown
+    assert f'provider = "local"\nmodel = "{name}"' in user_config_file(new_hi.env).read_text()
 
 
 def test_ctrl_c_at_the_key_saves_nothing_and_turns_echo_back_on(new_hi):

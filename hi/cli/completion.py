@@ -68,7 +68,7 @@ def _command(parser: argparse.ArgumentParser, name: str, help: str = "") -> _Com
 
 
 def _argument(action: argparse.Action) -> _Argument:
-    values = " ".join(action.choices or _VALUES.get(action.dest, ()))
+    values = " ".join(map(str, action.choices or _VALUES.get(action.dest, ())))
     kind = "values" if values else _KINDS.get(str(action.metavar), "text")
     return _Argument(
         tuple(action.option_strings),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hi.cli.arguments import whole_number
 from hi.cli.progress import tell
-from hi.errors import HiError, UsageError
+from hi.errors import HiError, UsageError, first_in
 
 _KEY_VARIABLE = "HI_LOCAL_API_KEY"
 _MAX_TEMPLATE_BYTES = 1 << 20
@@ -76,14 +76,8 @@ def _add_scheduling_options(add: Callable[..., object]) -> None:
 
     window = "a prompt and its reply (default: the model's own, as far as memory holds it)"
     count("--ctx-size", 2, 1 << 24, 0, "TOKENS", window)
-    count(
-        "--kv-size",
-        2,
-        1 << 30,
-        0,
-        "TOKENS",
-        "the cache that replies share (default: --ctx-size, or by memory)",
-    )
+    cache = "the cache that replies share (default: --ctx-size, or by memory)"
+    count("--kv-size", 2, 1 << 26, 0, "TOKENS", cache)
     add(
         "--kv-page-size",
         type=int,
@@ -93,7 +87,7 @@ def _add_scheduling_options(add: Callable[..., object]) -> None:
         help="the cache's unit, a power of two from 16 to 256 (default: 32)",
     )
     count("--max-batch-size", 1, 1 << 12, 16, "N", "replies that run together (default: 16)")
-    count("--max-batched-tokens", 1, 1 << 16, 0, "N", "tokens in one step (default: 256)")
+    count("--max-batched-tokens", 1, 1 << 14, 0, "N", "tokens in one step (default: 256)")
     count("--max-queue", 0, 1 << 16, 128, "N", "replies that may wait; then 429 (default: 128)")
 
 
@@ -130,11 +124,12 @@ def run(args: argparse.Namespace, fetch: Callable[[], Path]) -> int:
     from hi.local.app import Settings
     from hi.local.chat import ChatModel
 
+    if 0 < args.kv_size < args.ctx_size:
+        raise UsageError("--kv-size must be at least --ctx-size, for one reply to fit")
     key = _key(args.api_key)
     template = _template(args.chat_template) if args.chat_template else None
-    access = Access(
-        key, [host_name(each) for each in (args.host, *args.allow_host)], args.allow_origin
-    )
+    hosts = [host_name(each) for each in (args.host, *args.allow_host)]
+    access = Access(key, hosts, args.allow_origin)
     with ExitStack() as stack:
         # A port is taken first, so that a busy one is reported before a long download. A Unix
         # socket appears last, which is how hi knows that the engine is ready.
@@ -153,12 +148,13 @@ def run(args: argparse.Namespace, fetch: Callable[[], Path]) -> int:
             max_sequences=args.max_batch_size,
         )
         listener = port or stack.enter_context(server.listen_unix(args.socket))
-        name = path.stem if path == Path(args.model).resolve() else args.model
-        settings = Settings(
-            args.model_id or name, access, args.max_batch_size, args.max_queue, tell
-        )
+        name = args.model_id or (path.stem if path == Path(args.model).resolve() else args.model)
+        settings = Settings(name, access, args.max_batch_size, args.max_queue, tell)
         timeouts = args.idle_timeout, args.drain_timeout
-        return trio.run(server.serve, model, settings, listener, *timeouts)
+        try:
+            return trio.run(server.serve, model, settings, listener, *timeouts)
+        except* HiError as group:  # the engine has failed for good
+            raise first_in(group) from None
 
 
 def _key(given: str | None) -> str | None:

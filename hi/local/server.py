@@ -133,6 +133,8 @@ async def serve(
                 f"serving {settings.model_id} at {address_of(listener)} ({stats['backend']},"
                 f" {stats['threads']} threads, context {stats['context']})"
             )
+            if model.why_no_chat:
+                settings.tell(f"warning: only /v1/completions will work: {model.why_no_chat}")
             served = _with_cors(app, settings.access.origins)
             await hypercorn.trio.serve(served, config, shutdown_trigger=stop.wait, mode="asgi")  # type: ignore[arg-type]
             nursery.cancel_scope.cancel()

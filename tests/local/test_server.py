@@ -71,6 +71,21 @@ def test_a_seeded_request_gives_the_same_text_among_others(real):
     assert stories[0] == first and len(set(stories)) > 1
 
 
+def test_choices_differ_and_count_their_prompt_once(real):
+    reply = real.chat("A story, please.", seed=3, max_tokens=6, n=3)
+    assert len({choice.message.content for choice in reply.choices}) > 1
+    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (35, 18)
+
+
+def test_a_raw_prompt_is_continued_with_its_log_probabilities(real):
+    options = {"prompt": "One, two, three,", "max_tokens": 3, "temperature": 0, "logprobs": 3}
+    [choice] = real.post("completions", **options).json()["choices"]
+    logprobs = choice["logprobs"]
+    assert choice["text"] == "".join(logprobs["tokens"]) == " four, five"
+    assert logprobs["token_logprobs"] == [max(top.values()) for top in logprobs["top_logprobs"]]
+    assert all(0.5 < np.exp([*top.values()]).sum() <= 1 for top in logprobs["top_logprobs"])
+
+
 def test_models_and_health_describe_the_server(real):
     [model] = real.client.models.list()
     assert (model.id, model.meta) == (
@@ -84,6 +99,23 @@ def test_models_and_health_describe_the_server(real):
         __version__,
     )
     assert real.address.startswith("http://127.0.0.1:")
+
+
+def test_the_scheduling_options_reach_the_engine(tmp_path):
+    options = "--ctx-size", 100, "--kv-size", 640, "--kv-page-size", 64, "--max-batched-tokens", 2
+    with serving(write_parrot(tmp_path / "m.gguf", b"aba"), *options) as server:
+        assert server.chat(n=3).usage.completion_tokens == 3 * (100 - 21)
+        health = server.health()
+    assert (health["context"], health["ready"]) == (100, True)
+    assert (health["kv_cache"]["page_tokens"], health["kv_cache"]["pages"]) == (64, 10)
+
+
+def test_a_model_without_a_template_serves_only_raw_prompts(tmp_path):
+    model = write_parrot(tmp_path / "m.gguf", b"aba", {"tokenizer.chat_template": None})
+    with serving(model, log="hi-local: warning: only /v1/completions will work.*\n") as server:
+        assert server.post("completions", prompt="\n").json()["choices"][0]["text"] == "ab" * 8
+        with pytest.raises(openai.BadRequestError, match=r"no chat template.*--chat-template"):
+            server.chat()
 
 
 def test_a_control_token_in_a_message_is_only_text(parrot):
@@ -239,6 +271,8 @@ def test_a_port_in_use_is_named(parrot):
         ({"tokenizer.ggml.pre": "novel"}, [], "pre-tokenizer 'novel' is not supported"),
         ({"tokenizer.ggml.merges": ["no such"]}, [], "tokenizer in the file is damaged"),
         ({}, ["--backend", "cuda"], "backend cuda is not available; choose from auto, cpu"),
+        ({}, ["--chat-template", "gone.jinja"], "cannot read the chat template gone.jinja"),
+        ({}, ["--chat-template", "/dev/zero"], "empty or over 1 MiB"),
         ({}, ["--ctx-size", 513], "context is 513; it must lie between 1 and 512"),
     ],
 )

@@ -101,6 +101,10 @@ class Launcher:
 
     async def list_models(self, model: Model) -> list[ModelInfo]:
         """Those of its endpoint. Raises ProviderError."""
+        if model.base_url is None:
+            from hi.llm.shelf import stored_models
+
+            return await stored_models(self.keys.scrub(self.env))
         with trio.move_on_after(_LIST_SECONDS):
             async with self.connect(model) as provider:
                 return await provider.list_models()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hi.agent.launch import Launcher
-from hi.errors import HiError, UsageError
+from hi.errors import HiError
 from hi.ui.json_events import JsonEvent
 from hi.ui.screen import Screen
 from hi.wording import start_of
@@ -15,10 +15,7 @@ class Errands(NamedTuple):
     print_json: Callable[[JsonEvent], None] | None
 
     async def list_models(self, launcher: Launcher) -> None:
-        model = launcher.chooser().endpoint()
-        if model.base_url is None:
-            raise UsageError("hi's own engine runs any model that `hi-local pull` can fetch")
-        for info in await launcher.list_models(model):
+        for info in await launcher.list_models(launcher.chooser().endpoint()):
             self._print(info.name, type="model", name=info.name, context=info.context)
 
     def list_sessions(self, launcher: Launcher) -> None:

@@ -1,7 +1,5 @@
 """Helps a new user to a model, out of what this machine already has, and saves the choice."""
 
-import json
-import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,7 +8,7 @@ import trio
 
 from hi.agent.launch import Launcher
 from hi.commands.events import Told
-from hi.commands.front import Asker, Field, Menu
+from hi.commands.front import Asker, Dismissed, Field, Menu
 from hi.config import presets
 from hi.config.choice import Chooser, UnusableKey
 from hi.config.editing import edit_config
@@ -19,8 +17,8 @@ from hi.config.paths import user_config_file
 from hi.config.schema import Profile
 from hi.config.validation import KeyPath, Table, check_one
 from hi.errors import HiError, UsageError
-from hi.llm.engine import HI_LOCAL
 from hi.llm.errors import ErrorKind, ProviderError
+from hi.llm.shelf import suggested_model
 from hi.wording import counted, in_bytes
 
 _VENDORS: dict[str, tuple[str, Table]] = {
@@ -34,7 +32,6 @@ _VENDORS: dict[str, tuple[str, Table]] = {
     "pipenetwork": (presets.PIPENETWORK_URL, {"provider": "pipenetwork"}),
 }
 _OLLAMA_SECONDS = 1
-_LIST_SECONDS = 15
 _HOSTED = "a hosted model, with a key that I will paste"
 _OWN_SERVER = "a server of my own"
 
@@ -52,13 +49,15 @@ class FirstRun(NamedTuple):
         menu = Menu("Choice", [(each,) for each in (*offers, _HOSTED, _OWN_SERVER)])
         while True:
             chosen = await self.asker.pick(menu)
-            settings = dict(offers.get(chosen) or await self._ask_for_endpoint(chosen == _HOSTED))
             try:
+                settings = dict(offers.get(chosen) or await self._ask_for(chosen == _HOSTED))
                 if "model" not in settings:
                     settings["model"] = await self._pick_model(settings)
                 break
             except (ProviderError, UnusableKey) as error:
                 self.emit(Told(str(error), "error"))
+            except Dismissed:
+                continue  # back to the menu, where it leaves
 
         path = user_config_file(self.launcher.env)
         changes: dict[KeyPath, str] = {("default", key): value for key, value in settings.items()}
@@ -88,21 +87,14 @@ class FirstRun(NamedTuple):
 
     async def _local_offer(self) -> dict[str, Table]:
         """The engine knows how much memory there is. If it cannot run, it is not offered."""
-        done = await trio.run_process(
-            [*HI_LOCAL, "suggest", "--json"],
-            capture_stdout=True,
-            stderr=subprocess.DEVNULL,
-            check=False,
-            env=self.launcher.env,
-        )
-        if done.returncode != 0:
+        try:
+            name, size = await suggested_model(self.launcher.env)
+        except ProviderError:
             return {}
-        model = json.loads(done.stdout)
-        cost = "downloaded" if model["path"] else f"a download of {in_bytes(model['bytes'])}"
-        offer = f"on this machine: {model['name']}, {cost}"
-        return {offer: {"provider": presets.ENGINE, "model": model["name"]}}
+        cost = f"a download of {in_bytes(size)}" if size else "downloaded"
+        return {f"on this machine: {name}, {cost}": {"provider": presets.ENGINE, "model": name}}
 
-    async def _ask_for_endpoint(self, is_hosted: bool) -> Table:
+    async def _ask_for(self, is_hosted: bool) -> Table:
         if is_hosted:
             vendor = await self.asker.pick(Menu("Service", [(name,) for name in _VENDORS]))
             settings = _VENDORS[vendor][1]
@@ -121,8 +113,7 @@ class FirstRun(NamedTuple):
         """Raises ProviderError if the endpoint cannot be used. One with no list still can."""
         names: list[str] = []
         try:
-            with trio.move_on_after(_LIST_SECONDS):
-                names = await self._list(settings)
+            names = await self._list(settings)
         except ProviderError as error:
             if error.kind in (ErrorKind.AUTH, ErrorKind.NETWORK):
                 raise
@@ -132,8 +123,7 @@ class FirstRun(NamedTuple):
         # HI_API_KEY is for the endpoint that is chosen, and these are only being looked at.
         env = {name: value for name, value in self.launcher.env.items() if name != "HI_API_KEY"}
         model = Chooser(self.launcher.config, env, settings).endpoint()
-        async with self.launcher.connect(model) as provider:
-            return [info.name for info in await provider.list_models()]
+        return [info.name for info in await self.launcher.list_models(model)]
 
 
 def _as_url(text: str) -> str:

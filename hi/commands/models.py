@@ -106,12 +106,11 @@ async def _pick(desk: Desk) -> None:
 async def _offered(desk: Desk, present: Model) -> list[tuple[str, str]]:
     """An endpoint that has no list can still be given a name."""
     windows: dict[str, int | None] = {}
-    if present.base_url is not None:
-        desk.emit(Progress(f"asking {present.host} for its models"))
-        try:
-            windows = {each.name: each.context for each in await desk.launcher.list_models(present)}
-        except ProviderError as error:
-            desk.launcher.warn(f"cannot list the models: {error}")
+    desk.emit(Progress(f"asking {present.where} for its models"))
+    try:
+        windows = {each.name: each.context for each in await desk.launcher.list_models(present)}
+    except ProviderError as error:
+        desk.launcher.warn(f"cannot list the models: {error}")
     if present.name and present.name not in windows:
         windows = {present.name: None} | windows
     return [(name, f"{thousands(size)} context" if size else "") for name, size in windows.items()]

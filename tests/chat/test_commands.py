@@ -1,6 +1,7 @@
 """The slash commands, piped to the real program."""
 
 import json
+import os
 import re
 import stat
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from hi.commands.table import BY_NAME, as_markdown, understand
-from hi.config.paths import user_config_file
+from hi.config.paths import cache_dir, user_config_file
 from hi.errors import UsageError
 from tests.agent.helpers import BROKEN, FIXED, fill, the_error
 from tests.agent.server import call, refuse, say
@@ -359,3 +360,9 @@ def test_a_profile_may_have_the_name_of_the_provider_in_use(script, spare, hi):
     fill(user_config_file(hi.env).parent, {"config.toml": config})
     spare.will(say("There."))
     assert script("/provider openai", "go").stdout.endswith("There.\n")
+
+
+def test_the_engines_list_is_what_is_stored(script, hi, smol):
+    smol("Q8_0")
+    hi.env["XDG_CACHE_HOME"] = str(cache_dir(os.environ).parent)
+    assert "smollm2-135m-instruct:Q8_0" in script("/provider local", "/model").stdout

@@ -505,3 +505,17 @@ def test_the_form_minds_variables_and_an_untrusted_project(shell, project, hi):
     shell.sees("$EDITOR cannot be read")
     shell.type("/relo\r")
     shell.sees("Trust these")
+
+
+def test_the_first_run_is_set_up_in_place(shell, server, hi):
+    server.pages["/v1/models"] = {"data": [{"id": "only"}]}
+    shell.start("env", "-u", "HI_MODEL", "-u", "HI_BASE_URL", f"OLLAMA_HOST={server.url}", "hi")
+    for leaves_the_form in (True, False):
+        shell.sees("on this machine", "▸", gone=["Base URL"])
+        shell.type("own\r")
+        shell.sees("Base URL")
+        shell.press(*["Escape"] if leaves_the_form else [server.url, "Tab", "Enter"])
+    shell.sees("▸ only")
+    shell.press("Enter")
+    shell.sees("provider: openai/only")
+    assert server.url in user_config_file(hi.env).read_text()

@@ -69,9 +69,14 @@ INLINE vword look_up(byte_table table, vword v) {
 #else
 /* SSE2 has no such instruction, and this is too long to inline. */
 __attribute__((noinline)) static vword look_up(byte_table table, vword v) {
-    byte_table bytes = (byte_table)v;
-    for (int i = 0; i < 16; i++) bytes[i] = table[bytes[i]];
-    return (vword)bytes;
+    uint8_t entries[16], indices[16];
+    memcpy(entries, &table, sizeof table);
+    memcpy(indices, &v, sizeof v);
+    __asm__("" : "+m"(indices)); /* or the compiler takes the vector apart in registers, slowly */
+    uint32_t words[LANES] = {0};
+    unrolled_for (int i = 0; i < 16; i++)
+        words[i / 4] |= (uint32_t)entries[indices[i]] << i % 4 * 8;
+    return (vword){words[0], words[1], words[2], words[3]};
 }
 #endif
 

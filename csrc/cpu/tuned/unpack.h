@@ -167,7 +167,7 @@ INLINE void unpack(packed_block b, int g, weight_group *w) {
     }
     case HI_MXFP4: {
         EACH_WORD(levels_plus(LEVELS_FP4, 12, four_fields(b, 1, k, 4, 16, 0)));
-        /* The two smallest scales are subnormal, which some processors are slow at. They become 0. */
+        /* The two smallest scales become 0: they are subnormal, which can be slow. */
         vword e = load_bytes(b.data + b.vector * LANES);
         set_scale(w, 0, (vfloat)((e - 1) << 23 & (vword)(e != 0)), 12);
         break;

@@ -7,8 +7,6 @@ import numpy as np
 from gguf import GGMLQuantizationType as Format
 from gguf.vocab import bytes_to_unicode
 
-FORMATS = [Format[name] for name in "F32 F16 BF16 Q8_0 Q4_0 Q5_0 Q4_K Q6_K".split()]  # noqa: SIM905
-
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -35,21 +33,6 @@ def write_gguf(path, metadata, tensors, architecture="llama"):
     writer.write_tensors_to_file()
     writer.close()
     return path
-
-
-def random_blocks(rng, format, rows, columns, fill=None):
-    """A matrix whose every bit is random (or whose bytes are `fill`), but for sane block scales."""
-    weights, size = gguf.GGML_QUANT_SIZES[format]
-    if weights == 1:
-        values = rng.standard_normal((rows, columns), np.float32)
-        return format, gguf.quantize(values, format).view(np.uint8)
-    blocks = rng.integers(0, 256, (rows * columns // weights, size), np.uint8)
-    if fill is not None:
-        blocks[:] = fill
-    for at in {Format.Q4_K: (0, 2), Format.Q6_K: (208,)}.get(format, (0,)):
-        scales = rng.uniform(-0.01, 0.01, (len(blocks), 1)).astype(np.float16)
-        blocks[:, at : at + 2] = scales.view(np.uint8)
-    return format, blocks.reshape(rows, -1)
 
 
 def vocabulary():

@@ -133,3 +133,30 @@ def test_an_interleaved_model_serves_one_engine_after_another(tmp_path):
         model = _hi.Model(path)
         logits += [logits_of(_hi.Engine(model), N_VOCAB, [1, 2, 3]) for _ in range(2)]
     np.testing.assert_array_equal(logits, [logits[0]] * 4)
+
+
+@pytest.mark.parametrize("format", gguf.quants._type_traits, ids=lambda format: format.name)
+def test_embeddings_and_experts_in_any_format_run_as_their_decoded_weights(tmp_path, format):
+    """Each expert's 256 x 256 matrix is one slice of a tensor. All are used, so none is a tie."""
+    rng, experts = np.random.default_rng(3), 3
+    metadata, tensors = llama_parts(width=256, hidden=256, layers=1)
+    metadata |= {"llama.expert_count": experts, "llama.expert_used_count": experts}
+    tensors["blk.0.ffn_gate_inp.weight"] = rng.standard_normal((experts, 256), np.float32) / 16
+    shapes = {"token_embd.weight": (N_VOCAB,)}
+    for part in ("gate", "up", "down"):
+        del tensors[f"blk.0.ffn_{part}.weight"]
+        shapes[f"blk.0.ffn_{part}_exps.weight"] = experts, 256
+    blocks = {
+        name: random_matrix(rng, format.name, np.prod(shape), 256).data.reshape(*shape, -1)
+        for name, shape in shapes.items()
+    }
+    packed = {name: (format, data) for name, data in blocks.items()}
+    floats = {name: gguf.dequantize(data, format) for name, data in blocks.items()}
+    actual, expected = (
+        logits_of(_hi.Engine(_hi.Model(path), threads=2), N_VOCAB, [1, 2, 3, 4, 5])
+        for path in (
+            write_gguf(tmp_path / "packed.gguf", metadata, tensors | packed),
+            write_gguf(tmp_path / "floats.gguf", metadata, tensors | floats),
+        )
+    )
+    assert np.abs(actual - expected).max() < 0.03 * np.abs(expected).max()

@@ -15,6 +15,7 @@ import pytest
 
 from tests.engine.blocks import FORMATS, INTERLEAVED, interleave, random_matrix, write_matrices
 from tests.engine.damage import Victim
+from tests.engine.families import files as families
 from tests.engine.test_shards import write_shards
 from tests.gguf_files import write_llama
 
@@ -103,9 +104,17 @@ def shards(folder):
 )
 def test_damaged_files_trip_no_sanitizer(fuzz_target, tmp_path, files, cases, reached, scale):
     outcomes = fuzz(fuzz_target, files(tmp_path), cases * scale)
-    print(*(f"{count:6} {outcome}" for outcome, count in outcomes.most_common()), sep="\n")
     for pattern in reached:
         assert any(re.search(pattern, outcome) for outcome in outcomes), pattern
+
+
+@pytest.mark.parametrize("cases", [150, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "case", ["deepseek-v3", "gemma3", "glm4-0414", "phi3-longrope", "qwen2.5-yarn", "qwen3-moe"]
+)
+def test_damaged_models_of_other_families_trip_no_sanitizer(fuzz_target, tmp_path, case, cases):
+    victim = Victim(families.write(tmp_path / "m.gguf", *families.parts(case)))
+    assert fuzz(fuzz_target, [victim], cases)["ran"] > 0
 
 
 def test_the_thread_pool_has_no_race(tmp_path):

@@ -14,6 +14,7 @@ def write_shards(path, layers=2, **splitting):
     metadata, tensors = llama_parts(layers=layers)
     tensors["output.weight"] = tensors.pop("output.weight")
     writer = gguf.GGUFWriter(path, "llama", **{"split_max_tensors": 7} | splitting)
+    writer.add_custom_alignment(32)
     for key, value in metadata.items():
         writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for name, tensor in tensors.items():

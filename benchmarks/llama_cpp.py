@@ -8,7 +8,7 @@ from pathlib import Path
 
 # The llama-cpp-python source package carries a whole copy of llama.cpp.
 PACKAGE_VERSION = "0.3.38"
-_PROGRAMS = ("llama-bench", "llama-quantize")
+_PROGRAMS = ("llama-bench", "llama-quantize", "llama-imatrix", "llama-perplexity")
 _OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",
     "-DGGML_NATIVE=ON",

@@ -17,11 +17,14 @@ typedef struct {
     int start, first, end;
 } span;
 
+/* Inlined into attend(), these loops spill their registers and take an eighth more instructions. */
+#define APART __attribute__((noinline)) static
+
 INLINE void prefetch_halves(const uint16_t *start, int count) {
-    for (int i = 0; i < count; i += 32) __builtin_prefetch(start + i);
+    unrolled_for (int i = 0; i < count; i += 32) __builtin_prefetch(start + i);
 }
 
-INLINE void score_span(const attention_task *a, const queries *s, int leaf, span k) {
+INLINE void score_leaves(const attention_task *a, const queries *s, int leaf, span k) {
     int dim = a->config->head_dim;
     memset(s->scores, 0, (size_t)s->count * SPAN * sizeof(float));
     for (int i = k.first; i < k.end; i += leaf) {
@@ -32,9 +35,16 @@ INLINE void score_span(const attention_task *a, const queries *s, int leaf, span
     }
 }
 
+APART void score_span(const attention_task *a, const queries *s, int leaf, span k) {
+    if (leaf == LEAF_TOKENS)
+        score_leaves(a, s, LEAF_TOKENS, k);
+    else
+        score_leaves(a, s, MIN_PAGE_TOKENS, k);
+}
+
 /* Latent keys lie token by token, since they are the values too. So here a vector's lanes are
  * queries, of which there are many: all heads share the key. */
-static void score_latent_span(const attention_task *a, const queries *s, int leaf, span k) {
+APART void score_latent_span(const attention_task *a, const queries *s, int leaf, span k) {
     int dim = a->config->head_dim, stride = value_stride(a->config);
     for (int i = k.first; i < k.end; i += leaf) {
         const uint16_t *keys = leaf_at(a, k.start + i);
@@ -78,16 +88,16 @@ static void weigh_span(const queries *s, int query, span k, int first, int end, 
     s->top[query] = top;
 }
 
-static void mix_span(const attention_task *a, const queries *s, int leaf, span k) {
-    int values_at = key_rows(a->config) * leaf, stride = value_stride(a->config);
+APART void mix_span(const attention_task *a, const queries *s, int leaf, span k) {
+    int values_at = key_rows(a->config) * leaf, width = s->width;
+    float_product p = {.x_stride = SPAN, .w_stride = value_stride(a->config), .out_stride = width};
     for (int i = k.first; i < k.end; i += leaf) {
         if (i + leaf < k.end)
-            prefetch_halves(leaf_at(a, k.start + i + leaf) + values_at, s->width * leaf);
+            prefetch_halves(leaf_at(a, k.start + i + leaf) + values_at, width * leaf);
         const uint16_t *values = leaf_at(a, k.start + i) + values_at;
-        int depth = min_int(leaf, k.end - i);
-        for (int d = 0; d < s->width; d += VALUE_TILE) {
-            float_product p = {s->scores + i, SPAN,         values + d, stride,
-                               depth,         s->mixed + d, s->width};
+        p.x = s->scores + i, p.depth = min_int(leaf, k.end - i);
+        for (int d = 0; d < width; d += VALUE_TILE) {
+            p.w = values + d, p.out = s->mixed + d;
             add_float_product(HI_F16, p, VALUE_TILE / LANES, s->count);
         }
     }
@@ -131,12 +141,7 @@ static void attend(const attention_task *a, float *scratch) {
     int first = max_int(a->past + 1 - a->window, 0) & -leaf;
     for (int start = first / SPAN * SPAN; start < end; start += SPAN) {
         span k = {start, max_int(first - start, 0), min_int(SPAN, end - start)};
-        if (is_latent(m))
-            score_latent_span(a, &s, leaf, k);
-        else if (leaf == LEAF_TOKENS)
-            score_span(a, &s, LEAF_TOKENS, k);
-        else
-            score_span(a, &s, MIN_PAGE_TOKENS, k);
+        (is_latent(m) ? score_latent_span : score_span)(a, &s, leaf, k);
         for (int i = 0; i < s.count; i++) {
             int seen = a->past + i / a->n_heads + 1, oldest = max_int(seen - a->window, 0);
             weigh_span(&s, i, k, oldest - start, seen - start, m->attention_cap);

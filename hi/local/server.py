@@ -102,7 +102,7 @@ async def serve(
         with draining, trio.move_on_after(drain_timeout):
             if admission.requests and drain_timeout and not draining.cancel_called:
                 settings.tell(
-                    f"finishing the replies under way, for up to {drain_timeout} seconds;"
+                    f"finishing the replies under way, for up to {drain_timeout} s;"
                     " a second signal ends them now"
                 )
             await admission.wait_empty()

@@ -21,7 +21,8 @@ USER = [{"role": "user", "content": "hi"}]
 
 
 def hi_local(*args, env=None):
-    return subprocess.run([HI_LOCAL, *map(str, args)], capture_output=True, text=True, env=env)
+    command = [HI_LOCAL, *map(str, args)]
+    return subprocess.run(command, capture_output=True, text=True, env=env, timeout=300)
 
 
 def assert_one_error_line(done, pattern, status=1):
@@ -65,7 +66,8 @@ class Server:
     def send(self, route, **body):
         """A connection with a request on it, whose answer nobody reads."""
         text = json.dumps(body)
-        head = f"POST /v1/{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(text)}"
+        head = f"POST /v1/{route} HTTP/1.1\r\nHost: localhost\r\nConnection: close"
+        head += f"\r\nContent-Length: {len(text)}"
         connection = socket.create_connection(("127.0.0.1", urlsplit(self.address).port))
         connection.sendall(f"{head}\r\n\r\n{text}".encode())
         return connection

@@ -374,6 +374,7 @@ def user_sends(part):
         ("chat/completions", {"tool_choice": "any"}, "`tool_choice` must be none or auto or"),
         ("chat/completions", {"tool_choice": ALLOWED}, "a tool that is not in `tools`"),
         ("chat/completions", {"functions": [FUNCTION]}, "`functions` is not supported"),
+        ("chat/completions", {"continue_final_message": True}, "needs an assistant's text"),
         ("chat/completions", {"mirostat": 2}, "`mirostat` is not supported"),
         ("chat/completions", {"chat_template_kwargs": {"x": 1}}, "`chat_template_kwargs.x` is not"),
         ("chat/completions", {"max_tokens": 0}, "`max_tokens` must be an integer from 1"),

@@ -1,19 +1,24 @@
 """The real server when it is busy: its queue, its metrics, and how it ends."""
 
 import json
+import os
 import random
 import signal
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
+import httpx
 import openai
 import pytest
+import trio
 from prometheus_client.parser import text_string_to_metric_families
 
+from hi.llm.engine import Engine
 from tests.gguf_files import write_llama, write_parrot
-from tests.local.serving import USER, events_in, serving, wait_until
+from tests.local.serving import USER, events_in, hi_local, serving, wait_until
 
-FINISHING = r"hi-local: finishing the replies under way, for up to \d+ seconds; a second .*\n"
+FINISHING = r"hi-local: finishing the replies under way, for up to \d+ s; a second .*\n"
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +97,7 @@ def test_64_clients_on_few_pages_all_get_their_answers_though_a_third_hang_up(tm
         route, fields = body(i, stream=stream)
         with server.send(route, **fields) as connection:
             while stream and after_bytes > 0 and (data := connection.recv(256)):
-                after_bytes = 0 if b"0\r\n\r\n" in data else after_bytes - len(data)
+                after_bytes -= len(data)
 
     with serving(model, "--ctx-size", 128, "--kv-size", 256, "--threads", 1) as server:
         leavers = set(rng.sample(range(64), 21))
@@ -149,3 +154,23 @@ def test_replies_that_may_not_finish_end_with_an_error(endless, seconds, signals
         assert server.process.wait() == status
     assert whole.result().status_code == 503
     assert events_in(streamed.result())[-1]["error"]["type"] == "overloaded_error"
+
+
+def test_stop_ends_a_shared_engine_in_mid_reply_without_a_drain(endless):
+    with tempfile.TemporaryDirectory(dir="/tmp") as runtime:  # a socket's path must be short
+        env = os.environ | {"XDG_RUNTIME_DIR": runtime, "HI_LOCAL_API_KEY": ""}
+        engine = Engine(endless, env)
+        trio.run(engine.ensure_running)
+        transport = httpx.HTTPTransport(uds=str(engine.socket), verify=False)
+        url, body = "http://localhost/v1/chat/completions", {"messages": USER, "stream": True}
+        with httpx.Client(transport=transport, timeout=120) as http, ThreadPoolExecutor() as pool:
+            reply = pool.submit(http.post, url, json=body)
+            try:
+                wait_until(
+                    lambda: http.get("http://localhost/health").json()["scheduler"]["running"]
+                )
+            finally:
+                assert hi_local("stop", env=env).returncode == 0
+        assert "shut down" in events_in(reply.result())[-1]["error"]["message"]
+        assert not engine.socket.exists()
+        assert "finishing" not in engine.socket.with_suffix(".log").read_text()

@@ -35,6 +35,9 @@ def read(body: Fields, model: str) -> Order:
     body.allow(f"{openai.BOOKKEEPING} prediction")
     if not (messages := list(map(_message, body.children("messages")))):
         body.reject("messages", "must hold at least one message")
+    continues = body.get("continue_final_message", bool, False)
+    if continues and (messages[-1].role != "assistant" or messages[-1].calls):
+        body.reject("continue_final_message", "needs an assistant's text as the last message")
     tools = [openai.read_function(_function_in(tool)) for tool in body.children("tools")]
     offered, choice = openai.read_tool_choice(
         body, tools, lambda named: _function_in(named).need("name", str)
@@ -50,7 +53,7 @@ def read(body: Fields, model: str) -> Order:
         parallel_calls=body.get("parallel_tool_calls", bool, True),
         response_schema=openai.read_format(format, format.child("json_schema")),
         reasoning=_reasoning(body),
-        continue_last=body.get("continue_final_message", bool, False),
+        continue_last=continues,
         sampling=read_sampling(body, limit, top if logprobs else None),
         stops=read_stops(body, "stop"),
     )

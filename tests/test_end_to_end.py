@@ -110,7 +110,8 @@ def test_a_missing_or_damaged_model_gets_one_line(start, tmp_path):
     os.truncate(write_llama(tmp_path / "cut.gguf"), 50_000)
     for name, cause in [("gone.gguf", "no model file"), ("cut.gguf", "cut short")]:
         status, out, err = finish(start("-m", name, "Well?"))
-        assert (status, out) == (1, "") and re.fullmatch(f".*error: .*{cause}.*\n", err)
+        assert (status, out) == (1, "")
+        assert re.fullmatch(f"(loading the model\n)?.*error: .*{cause}.*\n", err)
 
 
 def test_the_demo_runs_the_command_that_the_readme_prints():

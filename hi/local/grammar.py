@@ -168,7 +168,7 @@ class _Writer:
         if limits and self._has_token(tags.after_value):
             ways.append(f"{self._define(' | '.join(limits), stem='T')} {end}")
         elif limits:  # as a greedy terminal, a long `maxLength` exhausts llguidance
-            text = f"({' | '.join(limits)}) & ~(ANY {end} ANY)"
+            text = f"({' | '.join(limits)}) & /{_without(tags.after_value)}/"
             ways.append(self._define(f"({text}) {end}", "[lazy]"))
         if value.others == {"type": "boolean"}:  # Qwen's template shows these as Python does
             ways.append(f"/[Tt]rue|[Ff]alse/ {end}")
@@ -205,6 +205,19 @@ class _Writer:
 
 def _string(text: str) -> str:
     return to_json(text).replace("\x7f", "\\u007f")
+
+
+def _without(tag: str) -> str:
+    """A pattern for text that does not hold `tag`, whose first character comes only once in it.
+
+    With `~`, llguidance would try every length up to a `maxLength` to learn that none can follow.
+    """
+    first, *rest = (f"\\x{{{ord(character):x}}}" for character in tag)
+    unfinished = ""  # what may stand between one `first` and the next
+    for character in reversed(rest):
+        further = f"|{character}{unfinished}" if unfinished else ""
+        unfinished = f"(?:|[^{first}{character}][^{first}]*{further})"
+    return f"[^{first}]*(?:{first}{unfinished})*"
 
 
 def _limits(strings: Strings) -> str:

@@ -174,6 +174,18 @@ def test_a_bare_value_takes_the_type_that_the_schema_allows(request, written, sc
     ]
 
 
+@pytest.mark.parametrize("template", ["Qwen3-Coder", "GLM-4.7"])
+def test_a_bare_string_that_is_too_short_cannot_end(request, template):
+    model = speaker(source_of(template, request), tags_are_tokens=False)
+    schema = takes(v={"type": "string", "minLength": 1, "maxLength": 524288})
+    options = {"tools": [Tool("act", "", schema)], "reasoning": False}
+    write, end = model.template.syntax.write, model.template.syntax.fields.after_value
+    assert model.say(write([("act", {"v": ""})]), **options) is None
+    assert model.say(write([("act", {"v": end})]), **options) is None
+    almost = [("act", {"v": f"{end[:-1]}{end[:3]}"})]
+    assert model.say(write(almost), **options).parsed == almost
+
+
 @pytest.mark.parametrize("template", SYNTAXES)
 def test_a_tool_with_rules_that_no_grammar_can_keep_is_still_of_use(request, template):
     schema = takes(

@@ -131,6 +131,17 @@ def logits(path):
     return logits_of(_hi.Engine(_hi.Model(path)), N_VOCAB, random_tokens(9))
 
 
+def test_the_first_gemma_2_files_get_the_published_caps_and_window(tmp_path):
+    published = {
+        "attn_logit_softcapping": 50.0,
+        "final_logit_softcapping": 30.0,
+        "attention.sliding_window": 4096,
+    }
+    stated = write_changed(tmp_path / "a.gguf", "gemma2", published)
+    absent = write_changed(tmp_path / "b.gguf", "gemma2", dict.fromkeys(published))
+    np.testing.assert_array_equal(logits(absent), logits(stated))
+
+
 def test_a_yarn_factor_below_1_scales_the_usual_magnitude(tmp_path):
     scaled, plain = (
         write_changed(tmp_path / f"{i}.gguf", "qwen2.5-yarn", {"rope.scaling.yarn_attn_factor": x})

@@ -16,6 +16,7 @@ import pytest
 from tests.engine.blocks import FORMATS, INTERLEAVED, interleave, random_matrix, write_matrices
 from tests.engine.damage import Victim
 from tests.engine.families import files as families
+from tests.engine.families import files as family_files
 from tests.engine.test_shards import write_shards
 from tests.gguf_files import write_llama
 
@@ -88,6 +89,11 @@ def models(folder):
     return [Victim(write_llama(folder / "m.gguf", settings, extra, quantized=True, **sizes))]
 
 
+def latent_experts(folder):
+    parts = family_files.parts("deepseek-v3")
+    return [Victim(family_files.write(folder / "m.gguf", *parts, quantized="."))]
+
+
 def shards(folder):
     return [Victim(path) for path in write_shards(folder / "m.gguf", 1, split_max_tensors=4)]
 
@@ -98,9 +104,10 @@ def shards(folder):
     [
         (every_format, 1500, ["lies past its end", "whole groups", "names no architecture"]),
         (models, 2000, ["^ran$", "a string at byte", "the settings say", "not in the vocabulary"]),
+        (latent_experts, 150, ["^ran$", "the settings say"]),
         (shards, 500, ["^ran$", "not the one that its name says", "the shards hold"]),
     ],
-    ids=["formats", "models", "shards"],
+    ids=["formats", "models", "experts", "shards"],
 )
 def test_damaged_files_trip_no_sanitizer(fuzz_target, tmp_path, files, cases, reached, scale):
     outcomes = fuzz(fuzz_target, files(tmp_path), cases * scale)

@@ -16,7 +16,6 @@ import pytest
 from tests.engine.blocks import FORMATS, INTERLEAVED, interleave, random_matrix, write_matrices
 from tests.engine.damage import Victim
 from tests.engine.families import files as families
-from tests.engine.families import files as family_files
 from tests.engine.test_shards import write_shards
 from tests.gguf_files import write_llama
 
@@ -90,8 +89,8 @@ def models(folder):
 
 
 def latent_experts(folder):
-    parts = family_files.parts("deepseek-v3")
-    return [Victim(family_files.write(folder / "m.gguf", *parts, quantized="."))]
+    parts = families.parts("deepseek-v3")
+    return [Victim(families.write(folder / "m.gguf", *parts, quantized="."))]
 
 
 def shards(folder):

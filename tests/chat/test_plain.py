@@ -8,7 +8,7 @@ import time
 import pytest
 
 from hi.config.paths import user_config_file
-from tests.agent.helpers import has_ended, needs, pid_in, terminal
+from tests.agent.helpers import eventually, has_ended, needs, pid_in, terminal
 from tests.agent.server import call, fragment, say
 from tests.chat.test_full_screen import FORTY, HANG, asked, assert_restored
 
@@ -96,6 +96,7 @@ def test_completion_history_the_picker_and_the_form(start, server, hi):
 def test_neither_early_typing_nor_a_sentence_answers_a_question(user, server, drip, project):
     server.will(say("Over."))
     user.send("go")
+    assert eventually(lambda: server.requests)
     user.type("yes\n")
     drip.send(fragment("bash", '{"command": "touch x"}', index=0, id="a"))
     drip.end("tool_calls")

@@ -6,7 +6,8 @@
     .rope_halves = true, .post_norms = true, .scaled_embedding = true, .activation = GELU_TANH
 
 static const family FAMILIES[] = {
-    {.name = "llama"}, /* also Mistral and Mixtral */
+    {.name = "llama"},    /* also Mistral and Mixtral */
+    {.name = "mistral3"}, /* Mistral Small 3.1 and 3.2, from newer converters */
     {.name = "qwen2", .rope_halves = true},
     {.name = "qwen3", .rope_halves = true, .head_norms = true},
     {.name = "qwen3moe", .rope_halves = true, .head_norms = true},
@@ -24,8 +25,8 @@ static const family FAMILIES[] = {
      .local_rope_base = 10000,
      .large_layers = 62},
     {.name = "phi3", .rope_halves = true},
-    {.name = "chatglm"}, /* the first GLM-4 */
-    {.name = "glm4", .post_norms = true, .refused = "rope.dimension_sections"},
+    {.name = "chatglm", .half_turns = true}, /* the first GLM-4 */
+    {.name = "glm4", .half_turns = true, .post_norms = true, .refused = "rope.dimension_sections"},
     {.name = "deepseek2", .latent = true, .raw_routing = true}, /* also V3 and R1 */
 };
 

@@ -22,6 +22,7 @@ typedef struct {
     /* For files from before these had settings. */
     int window;
     float attention_cap, logit_cap;
+    bool half_turns; /* rope leaves the second half of a head alone */
 
     const char *refused; /* a setting that marks a variant which is laid out differently */
 } family;

@@ -34,13 +34,18 @@ static hi_status read_yarn_sharpness(loader *l, model_config *c, double stretch)
     float slope, given;
     TRY(read_number(l, "rope.scaling.yarn_log_multiplier", OPTIONAL, 1e3, &slope));
     TRY(read_number(l, "rope.scaling.yarn_attn_factor", 1, 1e3, &given));
-    bool replaces = setting(l, "rope.scaling.yarn_attn_factor") && given >= 1;
-    float sharpness = (float)(1 + (slope ? slope : 0.1) * log(fmax(stretch, 1)));
-    /* DeepSeek sharpens the whole head, not only the part that turns. */
-    if (slope) c->attention_scale *= sharpness * sharpness;
     /* The converter writes two things as yarn_attn_factor: a config's attention_factor, which
      * replaces the usual magnitude, and its attn_factor, which scales that down. */
-    c->kinds->magnitude = slope || replaces ? given : given * sharpness;
+    bool replaces = setting(l, "rope.scaling.yarn_attn_factor") && given >= 1;
+    /* yarn_log_multiplier is a config's mscale_all_dim, or for DeepSeek a tenth of that. */
+    double growth = log(fmax(stretch, 1)), usual = 1 + 0.1 * growth;
+    if (is_latent(c) && slope) { /* it sharpens the whole head, not only the part that turns */
+        c->attention_scale *= (float)pow(1 + slope * growth, 2);
+        usual = 1;
+    } else {
+        usual /= 1 + 0.1 * slope * growth;
+    }
+    c->kinds->magnitude = replaces ? given : (float)(given * usual);
     return HI_OK;
 }
 
@@ -79,8 +84,10 @@ static hi_status read_scaling(loader *l, model_config *c, float base) {
     bool yarn = bytes_equal(type, "yarn"), longrope = bytes_equal(type, "longrope");
     float stretch = 1, magnitude;
     if (!type.data || yarn || bytes_equal(type, "linear")) {
-        TRY(read_number(l, "rope.scale_linear", 1, 1e6, &stretch)); /* the key's older name */
-        TRY(read_number(l, "rope.scaling.factor", stretch, 1e6, &stretch));
+        bool older = !setting(l, "rope.scaling.factor");
+        TRY(read_number(l, older ? "rope.scale_linear" : "rope.scaling.factor", OPTIONAL, 1e6,
+                        &stretch));
+        if (!stretch) stretch = 1;
     } else if (!longrope && !bytes_equal(type, "none")) {
         return UNSUPPORTED(l, "the rope scaling %.*s is not supported", SHOW(type));
     }
@@ -121,7 +128,7 @@ static void read_axes(loader *l, rope_config *rope) {
 hi_status read_rope(loader *l, model_config *c) {
     int dims = c->head_dim - c->rope.start;
     float base;
-    TRY(read_size(l, "rope.dimension_count", dims, dims, &dims));
+    TRY(read_size(l, "rope.dimension_count", l->family->half_turns ? dims / 2 : dims, dims, &dims));
     if (dims % 2) return DAMAGED(l, "rope cannot turn an odd number of dimensions (%d)", dims);
     c->rope.pairs = dims / 2;
     c->rope.halves = l->family->rope_halves;

@@ -176,8 +176,13 @@ static hi_status take_experts(layer *y, const model_config *c) {
         TRY(take_each_expert(y, "ffn_up", EXPERT_UP, c->n_embd, n_ff));
         return take_each_expert(y, "ffn_down", EXPERT_DOWN, n_ff, c->n_embd);
     }
-    TAKE_STACK("ffn_gate_exps.weight", c->n_embd, count, {EXPERT_GATE, n_ff});
-    TAKE_STACK("ffn_up_exps.weight", c->n_embd, count, {EXPERT_UP, n_ff});
+    if (find(y, "ffn_gate_up_exps.weight")) {
+        TAKE_STACK("ffn_gate_up_exps.weight", c->n_embd, count, {EXPERT_GATE, n_ff},
+                   {EXPERT_UP, n_ff});
+    } else {
+        TAKE_STACK("ffn_gate_exps.weight", c->n_embd, count, {EXPERT_GATE, n_ff});
+        TAKE_STACK("ffn_up_exps.weight", c->n_embd, count, {EXPERT_UP, n_ff});
+    }
     TAKE_STACK("ffn_down_exps.weight", n_ff, count, {EXPERT_DOWN, c->n_embd});
     return HI_OK;
 }

@@ -43,12 +43,23 @@ static char *spell(hi_bytes name, double type, speller *normal, char *out) {
 }
 
 /* Many files name only one of their end tokens in the metadata, and older converters gave these any
- * type. GLM ends its turn by starting the user's or a tool's. */
+ * type. GLM ends its turn by starting the user's or a tool's, and Qwen's coders end a filled-in
+ * gap by starting padding or another file. */
 static bool named_as_end(hi_bytes name) {
-    static const char *const NAMES[] = {
-        "<|im_end|>",           "<|eot_id|>", "<|eom_id|>", "<end_of_turn>",   "<|endoftext|>",
-        "<|end_of_text|>",      "<|end|>",    "<|user|>",   "<|observation|>", "<|EOT|>",
-        "<｜end▁of▁sentence｜>"};
+    static const char *const NAMES[] = {"<|im_end|>",
+                                        "<|eot_id|>",
+                                        "<|eom_id|>",
+                                        "<end_of_turn>",
+                                        "<|endoftext|>",
+                                        "<|end_of_text|>",
+                                        "<|end|>",
+                                        "<|user|>",
+                                        "<|observation|>",
+                                        "<|EOT|>",
+                                        "<｜end▁of▁sentence｜>",
+                                        "<|fim_pad|>",
+                                        "<|file_sep|>",
+                                        "<|repo_name|>"};
     for (size_t i = 0; i < COUNT(NAMES); i++)
         if (bytes_equal(name, NAMES[i])) return true;
     return false;

@@ -1,5 +1,6 @@
 """Every family against transformers, through files that llama.cpp's converter laid out."""
 
+import math
 import re
 import subprocess
 import sys
@@ -137,6 +138,51 @@ def test_older_gemma_3_files_do_not_give_the_local_rope_base(tmp_path):
     assert errors(open_model(tmp_path, metadata, tensors), "gemma3").max() < TOLERANCE
 
 
+def test_the_first_glm_4_0414_files_do_not_say_that_half_of_a_head_turns(tmp_path):
+    metadata, tensors = files.parts("glm4-0414")
+    del metadata["glm4.rope.dimension_count"]
+    assert errors(open_model(tmp_path, metadata, tensors), "glm4-0414").max() < TOLERANCE
+
+
+def test_newer_mistral_files_have_an_architecture_of_their_own(tmp_path):
+    metadata, tensors = files.parts("mistral")
+    metadata = {key.replace("llama.", "mistral3."): value for key, value in metadata.items()}
+    metadata["general.architecture"] = "mistral3"
+    assert errors(open_model(tmp_path, metadata, tensors), "mistral").max() < TOLERANCE
+
+
+@pytest.mark.parametrize("case", ["qwen3-moe", "deepseek-v3"])
+def test_the_converter_may_join_each_experts_gate_and_up(tmp_path, case):
+    metadata, tensors = files.parts(case)
+    for name in [name for name in tensors if "ffn_gate_exps" in name]:
+        halves = tensors.pop(name), tensors.pop(name.replace("gate", "up"))
+        tensors[name.replace("gate", "gate_up")] = np.concatenate(halves, axis=1)
+    assert errors(open_model(tmp_path, metadata, tensors), case).max() < TOLERANCE
+
+
+@pytest.mark.parametrize("quantized", [None, "."], ids=["F32", "Q8_0"])
+def test_activations_far_past_the_range_of_f16_change_nothing(tmp_path, quantized):
+    """Gemma 3 has such. Here its stream and its FFN's are made 2^20 times as large."""
+    metadata, tensors = files.parts("gemma3")
+    metadata["gemma3.attention.layer_norm_rms_epsilon"] = 1e-30
+    prompt, stream = [_hi.EMBEDDED] * 30, tensors["token_embd.weight"][:30] * 8
+
+    def logits(backend, large):
+        scales = {"post_": 2**20, "ffn_up": 2**20} if large else {}
+        scaled = {
+            name: tensor * math.prod(scale for part, scale in scales.items() if part in name)
+            for name, tensor in tensors.items()
+        }
+        model = open_model(tmp_path, metadata, scaled, quantized=quantized)
+        rows = stream * scales.get("post_", 1)
+        return logits_of(_hi.Engine(model, backend=backend), N_VOCAB, prompt, embeddings=rows)
+
+    for backend in TUNED:
+        np.testing.assert_allclose(
+            logits(backend, True), logits(backend, False), atol=1e-4, equal_nan=False
+        )
+
+
 @pytest.mark.parametrize("pattern", [2, [True, False, True]])
 def test_a_file_may_say_which_layers_have_the_window(tmp_path, pattern):
     metadata, tensors = files.parts("gemma2")
@@ -164,7 +210,7 @@ WRONG_SETTINGS = [
     ("phi3-longrope", "rope.scaling.attn_factor", None),
     ("phi3-longrope", "rope.scaling.original_context_length", 512),
     ("phi3-longrope-short", "rope.scaling.original_context_length", 63),
-    ("glm4-0414", "rope.dimension_count", None),
+    ("glm4-0414", "rope.dimension_count", 4),
     ("deepseek-v2", "expert_group_count", None),
     ("deepseek-v2", "rope.scaling.yarn_log_multiplier", None),
     ("deepseek-v3", "expert_gating_func", 1),

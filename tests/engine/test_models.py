@@ -150,6 +150,23 @@ def test_a_yarn_factor_below_1_scales_the_usual_magnitude(tmp_path):
     np.testing.assert_allclose(logits(scaled), logits(plain), atol=0.005)
 
 
+@pytest.mark.parametrize(("multiplier", "magnitude"), [(0.0, None), (1.0, 1.0)])
+def test_mistrals_yarn_multiplier_is_not_deepseeks(tmp_path, multiplier, magnitude):
+    """It is transformers' mscale_all_dim, and 1 cancels the usual magnitude."""
+    given, meant = (
+        write_changed(tmp_path / name, "qwen2.5-yarn", {f"rope.scaling.yarn_{name}": value})
+        for name, value in [("log_multiplier", multiplier), ("attn_factor", magnitude)]
+    )
+    np.testing.assert_array_equal(logits(given), logits(meant))
+
+
+@pytest.mark.parametrize("name", ["rope.scaling.factor", "rope.scale_linear"])
+def test_a_rope_factor_of_0_means_none(tmp_path, name):
+    zero = write_changed(tmp_path / "a.gguf", "mistral", {name: 0.0})
+    absent = write_changed(tmp_path / "b.gguf", "mistral", {})
+    np.testing.assert_array_equal(logits(zero), logits(absent))
+
+
 def test_yarn_extends_the_context_and_a_window_does_not_bound_it(tmp_path):
     for case, changes in [("qwen2.5-yarn", {"context_length": 64}), ("mistral-window", {})]:
         assert _hi.Model(write_changed(tmp_path / case, case, changes)).trained_context == 512
@@ -181,6 +198,7 @@ NORMAL, CONTROL, USER_DEFINED = 1, 3, 4
         ("<|observation|>", CONTROL, "stop"),
         ("<\uff5cend\u2581of\u2581sentence\uff5c>", CONTROL, "stop"),
         ("<eos>", CONTROL, "stop"),
+        ("<|file_sep|>", CONTROL, "stop"),
         ("</s>", USER_DEFINED, "length"),
         ("<|python_tag|>", CONTROL, "length"),
     ],

@@ -17,11 +17,6 @@ size_t cache_bytes_per_token(const model_config *config) {
 
 hi_status backend_create(const char *name, const model_config *config, batch_limits limits,
                          int threads, backend **out, hi_error *error) {
-    int page = limits.page_tokens;
-    if (page < MIN_PAGE_TOKENS || page > MAX_PAGE_TOKENS || page & (page - 1))
-        return FAIL(error, HI_ERROR_ARGUMENT,
-                    "the page size is %d; it must be a power of two from %d to %d", page,
-                    MIN_PAGE_TOKENS, MAX_PAGE_TOKENS);
     bool best = !name || !strcmp(name, "auto") || !strcmp(name, "cpu");
     char choices[128] = "auto, cpu";
     const cpu_kernels *kernels;

@@ -61,6 +61,8 @@ void hi_engine_cancel(hi_engine *e, hi_id id) {
 }
 
 static hi_status check_draft(const hi_guide *guide, int n_vocab, hi_error *error) {
+    if (guide->n_draft && !guide->draft)
+        return FAIL(error, HI_ERROR_ARGUMENT, "a guide has a draft whose pointer is NULL");
     for (size_t i = 0; i < guide->n_draft; i++)
         if (guide->draft[i] < 0 || guide->draft[i] >= n_vocab)
             return FAIL(error, HI_ERROR_ARGUMENT, "draft token %d is not in the vocabulary of %d",

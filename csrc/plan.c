@@ -22,7 +22,14 @@ static hi_status check_options(const hi_engine_options *o, int trained_context, 
     TRY(check_option("the number of threads", o->threads, MAX_THREADS, error));
     TRY(check_option("the context", o->context, trained_context, error));
     TRY(check_option("the size of the KV cache", o->kv_tokens, MAX_KV_TOKENS, error));
-    TRY(check_option("the page size", o->page_tokens, MAX_PAGE_TOKENS, error));
+    if (o->kv_tokens && o->kv_tokens < o->context)
+        return FAIL(error, HI_ERROR_ARGUMENT, "a KV cache of %d tokens cannot hold a context of %d",
+                    o->kv_tokens, o->context);
+    int page = o->page_tokens;
+    if (page && (page < MIN_PAGE_TOKENS || page > MAX_PAGE_TOKENS || page & (page - 1)))
+        return FAIL(error, HI_ERROR_ARGUMENT,
+                    "the page size is %d; it must be a power of two from %d to %d", page,
+                    MIN_PAGE_TOKENS, MAX_PAGE_TOKENS);
     TRY(check_option("the number of tokens per step", o->batch_tokens, MAX_BATCH_TOKENS, error));
     return check_option("the number of requests per step", o->max_sequences, MAX_BATCH_TOKENS,
                         error);
@@ -78,7 +85,7 @@ hi_status make_plan(const hi_model *model, hi_engine_options o, hi_plan *plan, b
     int pool = o.kv_tokens ? o.kv_tokens : o.context ? o.context : default_pool(room, c->context);
     limits->pages = ceil_div(pool, page);
     plan->kv_tokens = limits->pages * page;
-    plan->context = min_int(o.context ? o.context : c->context, pool);
+    plan->context = o.context ? o.context : min_int(c->context, pool);
     return plan->kv_tokens <= room ? HI_OK : refuse(plan, room, error);
 }
 

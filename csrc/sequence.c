@@ -31,8 +31,20 @@ static hi_status check_sampling(const hi_sampling *s, int n_vocab, hi_error *err
     return HI_OK;
 }
 
-static hi_status check(const hi_request *r, int n_vocab, int context, hi_error *error) {
+/* Attention gives a masked value the weight 0, which does not silence a NaN. So one would spread to
+ * earlier tokens of its step, and from their cached pages to other requests. */
+static hi_status check_embeddings(const hi_request *r, size_t n_embd, hi_error *error) {
+    for (size_t i = 0; i < r->n_embeddings * n_embd; i++)
+        if (!isfinite(r->embeddings[i])) return INVALID("embedding %zu is not finite", i / n_embd);
+    return HI_OK;
+}
+
+static hi_status check(const hi_request *r, const model_config *c, int context, hi_error *error) {
+    int n_vocab = c->n_vocab;
     if (r->n_prompt == 0) return INVALID("the prompt is empty");
+    if (!r->prompt || (r->n_stop_tokens && !r->stop_tokens) ||
+        (r->n_embeddings && !r->embeddings) || (r->sampling.n_bias && !r->sampling.bias))
+        return INVALID("the request has a count whose pointer is NULL");
     if (r->n_prompt >= (size_t)context)
         return FAIL(error, HI_ERROR_TOO_LONG,
                     "the prompt has %zu tokens, which leaves no room in the context of %d",
@@ -51,7 +63,7 @@ static hi_status check(const hi_request *r, int n_vocab, int context, hi_error *
     for (size_t i = 0; r->positions && i < r->n_prompt * HI_AXES; i++)
         if (r->positions[i] < 0 || r->positions[i] > MAX_POSITION)
             return INVALID("position %d is out of range", r->positions[i]);
-    return HI_OK;
+    return check_embeddings(r, (size_t)c->n_embd, error);
 }
 
 static void *copy_of(const void *source, size_t size, bool *failed) {
@@ -78,7 +90,7 @@ static void take_prompt(sequence *s, const hi_request *r) {
 
 hi_status sequence_create(const hi_request *r, const hi_model *model, int context, int page_tokens,
                           sequence **out, hi_error *error) {
-    TRY(check(r, model->config.n_vocab, context, error));
+    TRY(check(r, &model->config, context, error));
     sequence *s = calloc(1, sizeof *s);
     if (!s) return OUT_OF_MEMORY(error);
     s->n_tokens = s->n_prompt = (int)r->n_prompt;

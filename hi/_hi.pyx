@@ -39,6 +39,13 @@ cdef check(hi_status status, hi_error *error, path=None):
         raise EngineError(message if path is None else f"cannot load {path}: {message}")
 
 
+cdef bytes c_string(name):
+    encoded = os.fsencode(name)
+    if b"\0" in encoded:
+        raise ValueError("embedded null byte")
+    return encoded
+
+
 cdef str text(hi_bytes raw):
     return raw.data[:raw.size].decode(errors="replace")
 
@@ -91,7 +98,8 @@ cdef class File:
     def __cinit__(self, path):
         cdef hi_error error
         cdef size_t count
-        check(hi_file_open(os.fsencode(path), &self.file, &error), &error, path)
+        name = c_string(path)
+        check(hi_file_open(name, &self.file, &error), &error, path)
         self.all = hi_file_tensors(self.file, &count)
         self.indexes = {text(self.all[i].name): i for i in range(count)}
 
@@ -122,7 +130,8 @@ cdef class Model:
 
     def __cinit__(self, path):
         cdef hi_error error
-        check(hi_model_open(os.fsencode(path), &self.model, &error), &error, path)
+        name = c_string(path)
+        check(hi_model_open(name, &self.model, &error), &error, path)
         info = hi_model_describe(self.model)
         self.n_vocab, self.n_embd = info.n_vocab, info.n_embd
         self.trained_context, self.n_parameters = info.trained_context, info.n_parameters
@@ -141,6 +150,10 @@ cdef class Model:
         ]
         check(hi_engine_plan(self.model, &options, &plan, &error), &error)
         return Plan(**<dict>plan)
+
+
+cdef token_array(tokens):
+    return array("i", iter(tokens))  # given bytes themselves, it would read four as one
 
 
 cdef const int32_t *first(const int32_t[::1] items) except? NULL:
@@ -173,7 +186,7 @@ cdef class Engine:
     ):
         cdef hi_error error
         cdef hi_status status
-        name = os.fsencode(backend)
+        name = c_string(backend)
         cdef hi_engine_options options = [
             name, threads, context, kv_tokens, page_tokens, batch_tokens, max_sequences, memory
         ]
@@ -194,7 +207,7 @@ cdef class Engine:
         cdef hi_error error
         cdef hi_request request
         cdef uint64_t id
-        tokens, stops = array("i", prompt), array("i", stop_tokens)
+        tokens, stops = token_array(prompt), token_array(stop_tokens)
         memset(&request, 0, sizeof(request))
         request.prompt, request.n_prompt = first(tokens), len(tokens)
         request.stop_tokens, request.n_stop_tokens = first(stops), len(stops)
@@ -205,13 +218,13 @@ cdef class Engine:
             repeat_penalty, <const hi_token_value *>first(bias), len(bias) // 2,
             top_logprobs is not None, top_logprobs or 0,
         )
-        if embeddings is not None:
+        if embeddings is not None and embeddings.shape[0]:
             need_shape("a row of embeddings", embeddings.shape[1], self.model.n_embd)
             request.embeddings, request.n_embeddings = &embeddings[0, 0], embeddings.shape[0]
-        if positions is not None:
+        if positions is not None and tokens:
             need_shape("positions", (positions.shape[0], positions.shape[1]), (len(tokens), HI_AXES))
             request.positions = &positions[0, 0]
-        if prompt_logits is not None:
+        if prompt_logits is not None and tokens:
             shape = prompt_logits.shape[0], prompt_logits.shape[1]
             need_shape("prompt_logits", shape, (len(tokens), self.model.n_vocab))
             request.prompt_logits = &prompt_logits[0, 0]
@@ -228,19 +241,21 @@ cdef class Engine:
 
     def step(self, guides=()):
         cdef const uint32_t[:, ::1] masks
+        guides, borrowed = tuple(guides), []  # what `native` points into must outlive the step
         cdef hi_guide *native = <hi_guide *>PyMem_Calloc(len(guides) + 1, sizeof(hi_guide))
         if not native:
             raise MemoryError
         try:
-            drafts = [array("i", guide.draft) for guide in guides]
             for i, guide in enumerate(guides):
-                native[i] = hi_guide(guide.id, first(drafts[i]), len(drafts[i]), NULL)
-                if (masks := guide.masks) is not None:
-                    expected = 1 + len(drafts[i]), (self.model.n_vocab + 31) // 32
+                draft, masks = token_array(guide.draft), guide.masks
+                borrowed.append((draft, masks))
+                native[i] = hi_guide(guide.id, first(draft), len(draft), NULL)
+                if masks is not None:
+                    expected = 1 + len(draft), (self.model.n_vocab + 31) // 32
                     need_shape("masks", (masks.shape[0], masks.shape[1]), expected)
                     native[i].masks = &masks[0, 0]
             with self.lock:
-                return self.run_step(native, len(drafts))
+                return self.run_step(native, len(guides))
         finally:
             PyMem_Free(native)
 

@@ -213,7 +213,8 @@ typedef struct {
 #define HI_TOKEN_EMBEDDED (-1)
 #define HI_AXES 3
 
-/* hi_engine_submit copies all of it except prompt_logits. The pointers after `prompt` may be NULL. */
+/* hi_engine_submit copies all of it except prompt_logits. A pointer may be NULL if it has no
+ * count, or its count is 0. */
 typedef struct {
     const int32_t *prompt;
     size_t n_prompt;

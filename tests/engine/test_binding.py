@@ -40,3 +40,9 @@ def test_a_decoded_tensor_is_the_callers_own(path):
 def test_an_unknown_tensor_is_a_key_error(path):
     with pytest.raises(KeyError, match="gone"):
         _hi.File(path).decode("gone")
+
+
+@pytest.mark.parametrize("opener", [_hi.File, _hi.Model])
+def test_a_path_is_not_cut_at_a_null_byte(path, opener):
+    with pytest.raises(ValueError, match="null byte"):
+        opener(f"{path}\0.txt")

@@ -90,8 +90,14 @@ def test_prompts_with_little_in_common_start_in_the_same_step(model):
 
 @pytest.mark.parametrize("page", [-32, 1, 8, 48, 512])
 def test_a_bad_page_size_is_refused(model, page):
-    with pytest.raises(_hi.EngineError, match=f"the page size is {page};"):
-        _hi.Engine(model, page_tokens=page)
+    for start in (_hi.Engine, _hi.Model.plan):
+        with pytest.raises(_hi.EngineError, match=f"the page size is {page};.*power of two"):
+            start(model, page_tokens=page)
+
+
+def test_a_context_that_is_asked_for_is_never_cut_to_the_pool(model):
+    with pytest.raises(_hi.EngineError, match="cache of 64 tokens cannot hold a context of 500"):
+        _hi.Engine(model, context=500, kv_tokens=64)
 
 
 def test_a_long_prompt_is_read_in_chunks_while_others_go_on_decoding(model):
@@ -172,6 +178,9 @@ def test_masks_constrain_each_token_of_a_step(model):
         ({"prompt": [1], "top_logprobs": 65}, "between 0 and 64"),
         ({"prompt": [1], "logit_bias": {N_VOCAB: 1}}, "not in the vocabulary"),
         ({"prompt": [1], "logit_bias": {3: float("nan")}}, "bias of token 3"),
+        ({"prompt": [], "positions": np.zeros((0, 3), np.int32)}, "empty"),
+        ({"prompt": [_hi.EMBEDDED], "embeddings": np.zeros((0, 64), "f")}, "but 0 were given"),
+        ({"prompt": [_hi.EMBEDDED], "embeddings": np.full((1, 64), np.nan, "f")}, "not finite"),
         ({"prompt": [1], "max_tokens": -1}, "max_tokens"),
         ({"prompt": [1], "positions": np.full((1, 3), -1, np.int32)}, "position -1"),
     ],
@@ -179,6 +188,10 @@ def test_masks_constrain_each_token_of_a_step(model):
 def test_a_bad_request_is_refused(model, options, message):
     with pytest.raises(_hi.EngineError, match=message):
         _hi.Engine(model).submit(**options)
+
+
+def test_bytes_are_a_sequence_of_tokens_like_any_other(model):
+    assert alone(model, b"abcd", max_tokens=3) == alone(model, list(b"abcd"), max_tokens=3)
 
 
 def test_a_draft_outside_the_vocabulary_is_refused(model):

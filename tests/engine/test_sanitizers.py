@@ -1,4 +1,4 @@
-"""Damaged files under ASan and UBSan, and the thread pool under TSan.
+"""Damaged files and failed allocations under ASan and UBSan, and the thread pool under TSan.
 
 HI_FUZZ_SEED picks other damage. A failure leaves the file that caused it in pytest's folder.
 """
@@ -16,6 +16,7 @@ import pytest
 from tests.engine.blocks import FORMATS, INTERLEAVED, interleave, random_matrix, write_matrices
 from tests.engine.damage import Victim
 from tests.engine.families import files as families
+from tests.engine.test_families import in_the_older_latent_layout
 from tests.engine.test_shards import write_shards
 from tests.gguf_files import write_llama
 
@@ -127,3 +128,12 @@ def test_the_thread_pool_has_no_race(tmp_path):
     program = build(tmp_path, "thread", NATIVE / "pool_stress.c", CSRC / "cpu" / "threads.c")
     tasks_run_by_workers = int(subprocess.check_output(program, timeout=300))
     assert tasks_run_by_workers > 0
+
+
+def test_a_failed_allocation_or_a_null_pointer_is_an_error_and_leaks_nothing(tmp_path):
+    engine = {*CSRC.glob("*.c"), *CSRC.glob("cpu/*.c")} - {CSRC / "cpu" / "select.c"}
+    renames = [f"-D{call}=failing_{call}" for call in ("malloc", "calloc", "mmap")]
+    program = build(tmp_path, "address", *renames, NATIVE / "misfortune.c", *sorted(engine))
+    older_deepseek = in_the_older_latent_layout(*families.parts("deepseek-v3"))
+    model = families.write(tmp_path / "m.gguf", *older_deepseek)
+    assert int(subprocess.check_output([program, model])) > 50

@@ -13,6 +13,8 @@ from llguidance import LLMatcher
 Json = dict[str, Any]
 
 MAX_BRANCHES = 10_000  # that one schema's unions and references may unfold into
+MAX_PROPERTIES = 5000  # the time to compile an object grows with the square of their number
+MAX_REFERENCE_LEVELS = 1000  # llguidance recurses through them, and crashes when its stack ends
 
 _NOTES = {"title", "description", "default", "examples", "$comment", "$schema", "$id", "x-guidance"}
 _NAMED = {"properties", "patternProperties", "$defs", "definitions"}
@@ -26,7 +28,9 @@ _NESTED = {
     "allOf",
 }
 # llguidance fails on some values of these: a look-ahead, or a bound of 1e308.
-_FRAGILE = {"pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "maxLength"}
+_FRAGILE = {"pattern", "multipleOf", *_BOUNDS}
+_BEYOND_FIELDS = {"patternProperties", "minProperties", "maxProperties", "enum", "const"}
 _TYPES = frozenset({"string", "null", "boolean", "integer", "number", "array", "object"})
 _ROOT = "#/$defs/root"  # where a part of a schema keeps the whole, for its references
 
@@ -59,10 +63,19 @@ class Shape:
     extra: Value | None  # under any other key
 
 
-def simplify(schema: Any, *, lenient: bool, root: str = "#") -> Any:
-    """Without notes or unknown formats; if `lenient`, also without what cannot be compiled."""
+def simplify(schema: Mapping[str, Any], *, lenient: bool, root: str = "#") -> Any:
+    """Without notes or unknown formats; if `lenient`, also without what cannot be compiled.
+
+    Raises ValueError for a schema that is too large to hand to llguidance.
+    """
+    simple = _simplify(schema, lenient, root)
+    _check_size(simple, root)
+    return simple
+
+
+def _simplify(schema: Any, lenient: bool, root: str) -> Any:
     if isinstance(schema, list):
-        return [simplify(each, lenient=lenient, root=root) for each in schema]
+        return [_simplify(each, lenient, root) for each in schema]
     if not isinstance(schema, Mapping):
         return schema
     simple = {}
@@ -72,9 +85,9 @@ def simplify(schema: Any, *, lenient: bool, root: str = "#") -> Any:
         if value is None and key != "const":  # Go's servers write an empty list or map so
             continue
         if key in _NAMED:
-            value = {name: simplify(s, lenient=lenient, root=root) for name, s in value.items()}
+            value = {name: _simplify(s, lenient, root) for name, s in value.items()}
         elif key in _NESTED:
-            value = simplify(value, lenient=lenient, root=root)
+            value = _simplify(value, lenient, root)
         elif key == "$ref" and value.startswith("#") and value[1:2] in "/":
             value = root + value[1:]
         elif key == "format" or (lenient and key in _FRAGILE):  # noqa: SIM102
@@ -89,6 +102,52 @@ def _compiles(schema: str) -> bool:
     return not LLMatcher.validate_grammar(f"start: %json {schema}")
 
 
+def _check_size(schema: Json, root: str) -> None:
+    listed = (each.get("properties") for each, _ in _objects(schema))
+    if sum(len(each) for each in listed if isinstance(each, dict)) > MAX_PROPERTIES:
+        raise ValueError(f"it has over {MAX_PROPERTIES} properties")
+    # No reference is followed inside itself, so at worst a chain goes through each of them once.
+    levels = 0
+    for reference in _references(schema):
+        try:
+            target = _resolve(reference, schema, root)
+        except ValueError:  # it may be an anchor, which could stand anywhere
+            target = schema
+        levels += max(_references(target).values(), default=0)
+        if levels > MAX_REFERENCE_LEVELS:
+            raise ValueError(f"its references could nest over {MAX_REFERENCE_LEVELS} levels deep")
+
+
+def _objects(value: object, level: int = 1) -> Iterator[tuple[Json, int]]:
+    if isinstance(value, dict):
+        yield value, level
+        for each in value.values():
+            yield from _objects(each, level + 1)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _objects(each, level)
+
+
+def _references(schema: object) -> dict[str, int]:
+    """Each with the deepest level at which it stands."""
+    found = sorted(_objects(schema), key=lambda pair: pair[1])
+    return {each["$ref"]: level for each, level in found if isinstance(each.get("$ref"), str)}
+
+
+def _resolve(reference: str, schema: Json, root: str) -> Any:
+    start, *steps = unquote(reference).removeprefix(root).split("/")
+    target: Any = schema
+    try:
+        if start or not reference.startswith(root):
+            raise LookupError
+        for step in steps:
+            key = step.replace("~1", "/").replace("~0", "~")
+            target = target[int(key) if isinstance(target, list) else key]
+    except (LookupError, TypeError):
+        raise ValueError(f"it does not hold {reference.replace(root, '#')}") from None
+    return target
+
+
 class Parameters:
     """A tool's schema. A malformed one raises ValueError, TypeError, LookupError or the like."""
 
@@ -100,11 +159,8 @@ class Parameters:
         if not branches:
             raise ValueError("it must describe an object")
         self.shapes = [self._shape(branch) for branch in branches]
-        counts = any(
-            k.endswith("Properties") and k != "additionalProperties" for k in _keys(branches)
-        )
-        # Whether the one shape says all that the schema does.
-        self.is_plain = len(branches) == 1 and not self.shapes[0].extra and not counts
+        says_more = self.shapes[0].extra or not _BEYOND_FIELDS.isdisjoint(_keys(branches))
+        self.is_plain = len(branches) == 1 and not says_more  # the one shape says it all
 
     def _complete(self, schema: Json) -> Json:
         if '"$ref"' not in json.dumps(schema):
@@ -115,33 +171,29 @@ class Parameters:
         """The schema as a union of branches, each a list of schemas that all hold."""
         if isinstance(schema, bool):
             return [[]] if schema else []
+        self._spend()
         factors = [[[schema]], *map(self._branches, schema.get("allOf", ()))]
         if "$ref" in schema:
-            factors.append(self._branches(self._resolve(schema["$ref"])))
+            factors.append(self._branches(_resolve(schema["$ref"], self._root, _ROOT)))
         for key in sorted(schema.keys() & {"anyOf", "oneOf"}):
             factors.append([branch for each in schema[key] for branch in self._branches(each)])
-        branches = []
+        branches: list[list[Json]] = []
         for parts in product(*factors):
-            self._budget -= 1
-            if self._budget < 0:
-                raise ValueError(f"it has over {MAX_BRANCHES} branches")
+            if branches:
+                self._spend()
             branches.append([each for part in parts for each in part])
         return branches
 
-    def _resolve(self, reference: str) -> Any:
-        target = self._root
-        try:
-            if not reference.startswith(_ROOT):
-                raise LookupError
-            for step in unquote(reference.removeprefix(_ROOT)).split("/")[1:]:
-                key = step.replace("~1", "/").replace("~0", "~")
-                target = target[int(key) if isinstance(target, list) else key]
-        except LookupError:
-            raise ValueError(f"it does not hold {reference.replace(_ROOT, '#')}") from None
-        return target
+    def _spend(self) -> None:
+        self._budget -= 1
+        if self._budget < 0:
+            raise ValueError(f"it has over {MAX_BRANCHES} branches")
 
     def _shape(self, branch: list[Json]) -> Shape:
-        required = dict.fromkeys(key for each in branch for key in each.get("required", ()))
+        lists = [each.get("required", []) for each in branch]
+        if any(isinstance(keys, str) or not all(type(k) is str for k in keys) for keys in lists):
+            raise ValueError("`required` must be an array of names")
+        required = dict.fromkeys(key for keys in lists for key in keys)
         keys = required | {key: None for each in branch for key in each.get("properties", ())}
         values = {key: value for key in keys if (value := self._value(branch, key))}
         if missing := required.keys() - values.keys():

@@ -10,6 +10,7 @@ from jsonschema import Draft202012Validator
 
 from hi.config.schema import Config
 from hi.local.request import Named, RequestError, Tool
+from hi.local.schema import MAX_REFERENCE_LEVELS
 from hi.tools.builtin import builtin_tools
 from tests.local.speakers import source_of, speaker
 from tests.local.test_calls import WRITTEN
@@ -189,13 +190,18 @@ def test_a_bare_string_that_is_too_short_cannot_end(request, template):
 @pytest.mark.parametrize("template", SYNTAXES)
 def test_a_tool_with_rules_that_no_grammar_can_keep_is_still_of_use(request, template):
     schema = takes(
-        mail={"type": "string", "pattern": r"^(?!\.)\S+@\S+$"},
+        mail={"type": "string", "pattern": r"^(?!\.)\S+@\S+$", "maxLength": 2**53 - 1},
         ids={"type": "array", "items": {"type": "number", "maximum": 1.7e308}, "uniqueItems": True},
     )
     model, options = speaker(source_of(template, request)), {"tools": [Tool("act", "", schema)]}
     write, good = model.template.syntax.write, [("act", {"mail": "a@b", "ids": [1]})]
     assert model.say(write(good), reasoning=False, **options).parsed == good
     assert model.say(write([("act", {"ids": ["1"]})]), reasoning=False, **options) is None
+
+
+def test_a_choice_of_whole_arguments_is_kept(request):
+    model, schema = speaker(source_of("chatml", request)), takes(a=STRING) | {"enum": [{"a": "x"}]}
+    assert_rambles_validate(model, [Tool("act", "", schema)], 4, parallel_calls=False)
 
 
 def test_a_response_follows_its_schema(request):
@@ -205,6 +211,23 @@ def test_a_response_follows_its_schema(request):
     assert len(replies) > 5
     for reply in replies:
         Draft202012Validator(schema).validate(json.loads(reply.text))
+
+
+def chain(count, link, last=STRING):
+    links = {f"d{n}": link({"$ref": f"#/$defs/d{n + 1}"}) for n in range(count)}
+    return takes(a={"$ref": "#/$defs/d0"}) | {"$defs": links | {f"d{count}": last}}
+
+
+def array_of(items):
+    return {"type": "array", "items": items}
+
+
+@pytest.mark.parametrize("link", [array_of, lambda rest: {"additionalProperties": rest}])
+def test_the_longest_chain_of_references_that_is_allowed_fits_the_stack(request, link):
+    model, count = speaker(source_of("chatml", request)), MAX_REFERENCE_LEVELS // 2
+    assert not model.compiler.constraint(model.form(response_schema=chain(count, link))).failure
+    with pytest.raises(RequestError, match=r"response .* references could nest"):
+        model.compiler.constraint(model.form(response_schema=chain(count + 1, link)))
 
 
 def tool(schema):
@@ -221,6 +244,7 @@ def tool(schema):
         ({"tool_choice": "required"}, "there are no tools"),
         (tool(STRING), "tool 'act' cannot be used: it must describe an object"),
         (tool(takes(a={"type": "text"})), "tool 'act' .* 'text' is not a type"),
+        (tool({"required": "ab"}), "`required` must be an array of names"),
         (tool({"properties": []}), "tool 'act' .* wrong kind"),
         (tool(takes(a={"$ref": "#/$defs/a"})), r"tool 'act' .* does not hold #/\$defs/a"),
         (tool(takes(a={"$ref": "other.json"})), "tool 'act' .* does not hold other.json"),
@@ -230,6 +254,9 @@ def tool(schema):
             tool(takes("a", a={"type": "integer", "minimum": 2, "maximum": 1})),
             "tool 'act' .*minimum",
         ),
+        (tool(chain(40, lambda rest: {"allOf": [rest, rest]}, False)), "over 10000 branches"),
+        (tool(chain(3000, array_of)), "tool 'act' .* references could nest over 1000 levels"),
+        (tool(takes(**{f"k{n}": {} for n in range(5001)})), "over 5000 properties"),
         (tool(takes(**{"\ud800": STRING})), "tool 'act'"),
         ({"response_schema": {"type": "array", "uniqueItems": True}}, "response .*uniqueItems"),
     ],

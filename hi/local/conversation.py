@@ -39,7 +39,8 @@ def reshape(messages: Sequence[Message], tools: Sequence[Tool], habits: Habits) 
     messages = _pair_results(_merge(messages))
     messages = _merge([_in_known_role(m, at, habits) for at, m in enumerate(messages)])
     at = _leading_systems(messages)
-    if not habits.any_start and [m.role for m in messages[at : at + 1]] != ["user"]:
+    starts_with_user = [m.role for m in messages[at : at + 1]] == ["user"]
+    if not messages or not (habits.any_start or starts_with_user):
         messages.insert(at, Message("user"))
     if not habits.parallel_calls:
         messages = list(_one_call_each(messages))

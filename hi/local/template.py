@@ -50,7 +50,10 @@ class ChatTemplate:
         """The prompt for `Tokenizer.encode_prompt`, with all of the request's text quoted."""
         messages = [self._quote(split_reasoning(m, self.thinking)) for m in request.messages]
         tools = [
-            Tool(*self._quote_all([t.name, t.description, t.parameters])) for t in request.tools
+            Tool(
+                self._tokenizer.quote_name(t.name), *self._quote_all([t.description, t.parameters])
+            )
+            for t in request.tools
         ]
         begun = messages.pop().content if request.continue_last and messages else None
         switch = dict.fromkeys(("enable_thinking", "thinking"), request.reasoning)
@@ -112,9 +115,9 @@ class ChatTemplate:
         return self._sandbox.render(self._source, variables | options)
 
     def _quote(self, message: Message) -> Message:
-        quote = self._tokenizer.quote
+        quote, quote_name = self._tokenizer.quote, self._tokenizer.quote_name
         calls = [
-            Call(call.id, quote(call.name), to_json(self._quote_all(arguments_of(call))))
+            Call(call.id, quote_name(call.name), to_json(self._quote_all(arguments_of(call))))
             for call in message.calls
         ]
         content, reasoning = quote(message.content), quote(message.reasoning)
@@ -127,7 +130,8 @@ class ChatTemplate:
             case list() | tuple():
                 return [self._quote_all(item) for item in value]
             case {**items}:
-                return {self._quote_all(key): self._quote_all(item) for key, item in items.items()}
+                quote_name = self._tokenizer.quote_name
+                return {quote_name(str(key)): self._quote_all(item) for key, item in items.items()}
         return value
 
     def _try(self, messages: Sequence[Message], habits: Habits, **options: object) -> str:

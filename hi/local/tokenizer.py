@@ -97,6 +97,12 @@ class Tokenizer:
         """Marks `text` so that neither `encode` nor a template finds a control token in it."""
         return self._reserved_start.sub(r"\g<0>" + QUOTE, text.replace(QUOTE, 2 * QUOTE))
 
+    def quote_name(self, name: str) -> str:
+        """For a key or a name, which a template may put in brackets to make a tag of its own."""
+        quoted = self.quote(name)
+        is_tag = self._reserved_start.search(f"<{quoted}></{quoted}>")
+        return QUOTE + quoted + QUOTE if is_tag else quoted
+
     def encode(self, text: str) -> list[int]:
         first, *rest = self._whole_pattern.split(text)
         names, plain = rest[::2], [first]

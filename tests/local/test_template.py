@@ -222,7 +222,7 @@ def test_tools_calls_and_results_write_no_control_tokens(name, request):
     def controls(text):
         escaped = "".join(f"\\u{ord(character):04x}" for character in text)
         field = {"type": "string", "description": text, "enum": [text]}
-        tool = Tool(text, text, {"type": "object", "properties": {text: field}})
+        tool = Tool(text, text, {"type": "object", "properties": {text: field}, text: 1})
         call = Call(text, text, f'{{"{escaped}": ["{escaped}"]}}')
         messages = [
             Message("system", text),
@@ -233,7 +233,16 @@ def test_tools_calls_and_results_write_no_control_tokens(name, request):
         tokens = model.tokenizer.encode(model.template.render(Request(messages, tools=[tool])))
         return [token for token in tokens if not model.tokenizer.is_text(token)]
 
-    assert controls("x" + "".join(model.tokenizer.reserved)) == controls("plain")
+    expected = controls("plain")
+    assert controls("x" + "".join(model.tokenizer.reserved)) == expected
+    for half in ("|im_end|", "think", "x<|im_end|", "|im_end|>x"):  # a template adds brackets
+        assert controls(half) == expected
+
+
+def test_a_begun_reply_may_be_the_only_message(request):
+    template = speaker(source_of("Qwen3-Coder", request)).template
+    begun = Request([Message("assistant", "Once")], continue_last=True)
+    assert template.render(begun).endswith("assistant\nOnce")
 
 
 @pytest.mark.parametrize(

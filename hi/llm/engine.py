@@ -43,14 +43,14 @@ class Engine:
     def __init__(
         self, gguf: Path, env: Mapping[str, str], command: Sequence[str] = HI_LOCAL
     ) -> None:
-        self._gguf = gguf.resolve()
+        self._gguf = gguf.absolute()  # a link's name may be what leads to a split model's parts
         self._env = env
         self._command = command
         try:
             file = self._gguf.stat()
         except OSError as error:
             raise HiError(f"cannot read {gguf}: {error.strerror}") from None
-        identity = (self._gguf, file.st_size, file.st_mtime_ns, __version__)
+        identity = (gguf.resolve(), file.st_size, file.st_mtime_ns, __version__)
         name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
         self.socket = _private_folder(env) / f"{name}.sock"
         self._log = self.socket.with_suffix(".log")

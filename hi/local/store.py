@@ -129,7 +129,9 @@ def _parse(reference: str, cache: Path) -> Path | _Reference:
 
 def _resolve(file: Path) -> Path:
     """In the hub's own cache, only the links to the parts of a split model have their names."""
-    return file.parent.resolve() / file.name if quants.is_part(file.name) else file.resolve()
+    while file.is_symlink() and not quants.is_part(file.name):
+        file = file.parent / file.readlink()
+    return file.parent.resolve() / file.name
 
 
 def _in_folder(folder: Path) -> Iterator[Stored]:

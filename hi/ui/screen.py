@@ -5,10 +5,12 @@ import io
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal, TextIO
+from typing import TYPE_CHECKING, Literal, TextIO
 
-from hi.config.keys import Keys
 from hi.errors import HiError
+
+if TYPE_CHECKING:  # it brings all of the configuration, which `hi-local pull` has no use for
+    from hi.config.keys import Keys
 
 Tone = Literal["plain", "bold", "dim", "green", "red", "yellow"]
 
@@ -22,7 +24,7 @@ def inert(text: str) -> str:
 
 
 class Screen:
-    def __init__(self, stream: TextIO, env: Mapping[str, str], keys: Keys) -> None:
+    def __init__(self, stream: TextIO, env: Mapping[str, str], keys: "Keys") -> None:
         self._stream = stream
         self._keys = keys
         self.is_terminal = stream.isatty()

@@ -97,6 +97,16 @@ def test_a_file_with_the_wrong_checksum_is_not_kept(hub, env):
     assert listed(env) == []
 
 
+def test_finding_a_stored_model_imports_nothing_heavy(hub, env):
+    hub.files = {FILE: DATA}
+    pull(env)
+    traced = env | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = hi_local("pull", "--progress", "json", "acme/model", env=traced)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    heavy = {"hi._hi", "hi.config.schema", "huggingface_hub", "llguidance", "numpy", "tqdm", "trio"}
+    assert "hi.local.store" in imported and not heavy & imported
+
+
 def test_a_split_model_is_fetched_whole(hub, env, tmp_path):
     parts = {f"Q4_0/{part.name}": part.read_bytes() for part in write_shards(tmp_path / "m.gguf")}
     hub.files = parts | {"m-Q4_K_M-00001-of-00002.gguf": DATA}
@@ -109,7 +119,9 @@ def test_a_split_model_is_fetched_whole(hub, env, tmp_path):
 def test_a_split_model_in_the_hubs_own_cache_keeps_its_name(env, tmp_path):
     for i, part in enumerate(write_shards(tmp_path / "m.gguf")):
         part.symlink_to(part.rename(tmp_path / f"blob{i}"))
-    assert _hi.Model(pull(env, part)).n_vocab == N_VOCAB
+    (tmp_path / "mine.gguf").symlink_to(part.name)
+    assert pull(env, tmp_path / "mine.gguf") == pull(env, part) == part
+    assert _hi.Model(part).n_vocab == N_VOCAB
 
 
 def test_too_little_memory_or_disk_is_said_first(hub, env):

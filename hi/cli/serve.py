@@ -33,6 +33,13 @@ def _add_model_options(add: Callable[..., object]) -> None:
         metavar="N",
         help="for the model (default: one for each core)",
     )
+    add(
+        "--memory",
+        type=_gigabytes,
+        default=0,
+        metavar="GB",
+        help="what the weights and the KV cache may take (default: what is available)",
+    )
 
 
 def _add_access_options(add: Callable[..., object]) -> None:
@@ -107,6 +114,13 @@ def _add_ending_options(add: Callable[..., object]) -> None:
     )
 
 
+def _gigabytes(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d{1,9})?) ?(?:GB?)?", text, re.IGNORECASE)
+    if not (match and float(match[1])):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of GB, such as 7.5")
+    return round(float(match[1]) * 1e9)
+
+
 def _matching(pattern: str, wanted: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, value := text.lower().removesuffix("/")):
@@ -146,9 +160,11 @@ def run(args: argparse.Namespace, fetch: Callable[[], Path]) -> int:
             page_tokens=args.kv_page_size,
             batch_tokens=args.max_batched_tokens,
             max_sequences=args.max_batch_size,
+            memory=args.memory,
         )
         listener = port or stack.enter_context(server.listen_unix(args.socket))
-        name = args.model_id or (path.stem if path == Path(args.model).resolve() else args.model)
+        given = Path(args.model)  # `path` may be a digest in the hub's cache
+        name = args.model_id or (given.stem if given.expanduser().is_file() else args.model)
         settings = Settings(name, access, args.max_batch_size, args.max_queue, tell)
         timeouts = args.idle_timeout, args.drain_timeout
         try:

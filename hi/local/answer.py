@@ -68,7 +68,7 @@ async def answer(
         return None
 
     if order.stream:
-        await exchange.start_stream()
+        exchange.start_stream()
     await emit(writer.start(len(prompts[0].tokens)))
     async with trio.open_nursery() as nursery:
         for choice in range(len(prompts) * order.n):

@@ -14,7 +14,7 @@ from hi.local.access import Access
 from hi.local.admission import Admission
 from hi.local.answer import answer, break_off
 from hi.local.apis import chat, completions, messages, messages_writer, openai, responses
-from hi.local.apis.common import Failure, Order
+from hi.local.apis.common import Failure, Order, refuse_misplaced
 from hi.local.apis.fields import Fields, Json
 from hi.local.chat import ChatModel
 from hi.local.exchange import Exchange, Refusal
@@ -76,7 +76,8 @@ class App:
             try:
                 self._check_access(exchange)
                 if path not in self._routes:
-                    raise Refusal(404, f"{exchange.method} {path[:200]}: Not Found")
+                    hint = f"; it is at /v1{path}" if f"/v1{path}" in self._routes else ""
+                    raise Refusal(404, f"{exchange.method} {path[:200]}: Not Found{hint}")
                 method, handler = self._routes[path]
                 if exchange.method.replace("HEAD", "GET") != method:
                     raise Refusal(405, f"{path} takes only {method}", {"allow": method})
@@ -118,6 +119,7 @@ class App:
     async def _read(self, read: _Read, exchange: Exchange) -> Order:
         body = Fields(await exchange.read_json())
         order = read(body, self._settings.model_id)
+        refuse_misplaced(body)
         # Clients gain fields with each release, so an unknown one cannot be a reason to refuse.
         unknown = (f"the unknown field `{name[:60]}`" for name in body.unknown()[:_MAX_NOTES])
         for thing in (*order.left_out, *unknown):

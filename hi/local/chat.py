@@ -1,9 +1,10 @@
 """A loaded model: a request in, pieces of a reply out. It knows no wire format."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import trio
 
@@ -27,6 +28,8 @@ from hi.local.sandbox import Sandbox
 from hi.local.template import ChatTemplate
 from hi.local.text import ReplyText
 from hi.local.tokenizer import QUOTE, Tokenizer
+
+T = TypeVar("T")
 
 MAX_COUNTED_TOKENS = 1 << 20
 
@@ -71,37 +74,36 @@ class ChatModel:
         # Whether the template has a syntax for calls. If not, a generic one serves.
         self.has_own_tools = bool(self._template and self._template.has_own_tools)
         self._ends = self.tokenizer.ends + (self._template.ends if self._template else [])
-        self._compiler = Compiler(self.tokenizer, self._ends)
         self.path = path
         self.n_parameters = model.n_parameters
-        self.engine = _hi.Engine(model, **options)
+        with ThreadPoolExecutor(1) as meanwhile:  # reading the weights needs no GIL
+            compiler = meanwhile.submit(Compiler, self.tokenizer, self._ends)
+            self.engine = _hi.Engine(model, **options)
+        self._compiler = compiler.result()
         self.runner = Runner(self.engine)
         self.context = self.runner.stats["context"]
 
     async def prepare(self, request: Request) -> Prompt:
         """Does all that can be refused, so call it before a stream starts. Raises RequestError."""
-        return await trio.to_thread.run_sync(self._prepare, request, abandon_on_cancel=True)
+        self._check_ids("the logit bias", list(request.sampling.logit_bias))
+        text = await _in_thread(self._render, request)
+        if len(tokens := await _in_thread(self._encode, text, self.context)) >= self.context:
+            raise PromptTooLongError(str(len(tokens)), self.context)
+        return Prompt(request, tokens, *await _in_thread(self._constrain, request, text))
 
     async def count_tokens(self, request: Request) -> int:
         """The size of the prompt, even if it is too long to answer. Raises RequestError."""
+        text = await _in_thread(self._render, request)
+        return len(await _in_thread(self._encode, text, max(self.context, MAX_COUNTED_TOKENS)))
 
-        def count() -> int:
-            return len(self._encode(self._render(request), max(self.context, MAX_COUNTED_TOKENS)))
-
-        return await trio.to_thread.run_sync(count, abandon_on_cancel=True)
-
-    def _prepare(self, request: Request) -> Prompt:
-        self._check_ids("the logit bias", list(request.sampling.logit_bias))
-        text = self._render(request)
-        if len(tokens := self._encode(text, self.context)) >= self.context:
-            raise PromptTooLongError(str(len(tokens)), self.context)
+    def _constrain(
+        self, request: Request, text: str | Sequence[int]
+    ) -> tuple[Form, Constraint | None]:
         if self._template and request.raw is None and isinstance(text, str):
             form = self._template.form(request, text)
         else:
             form = Form(schema=request.response_schema)
-        return Prompt(
-            request, tokens, form, None if form.is_free else self._compiler.constraint(form)
-        )
+        return form, None if form.is_free else self._compiler.constraint(form)
 
     def _render(self, request: Request) -> str | Sequence[int]:
         if request.raw is not None:
@@ -180,3 +182,8 @@ class ChatModel:
             "the model's output is not a number, or a logit bias bans every token that may come;"
             f" with no such bias, {self.path} is probably damaged"
         )
+
+
+async def _in_thread(work: Callable[..., T], *args: object) -> T:
+    """A thread cannot be stopped, so each stage has its own: none begins once a client has left."""
+    return await trio.to_thread.run_sync(work, *args, abandon_on_cancel=True)

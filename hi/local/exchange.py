@@ -1,13 +1,14 @@
 """One HTTP request and its response, over ASGI. Work on it lasts only while its client stays."""
 
 import json
+import math
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 import trio
 from starlette.datastructures import Headers
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from hi.errors import HiError
 from hi.local.apis.common import Failure
@@ -16,6 +17,7 @@ MAX_BODY_BYTES = 16 << 20  # some four million tokens
 MAX_DEPTH = 128  # far below Python's limit on recursion, which templates and encoders would meet
 _BODY_SECONDS = 60
 _LINGER_SECONDS = 5
+STALL_SECONDS = 60
 CLIENT_LEFT = 499  # nginx's status for it
 
 
@@ -38,16 +40,19 @@ class Exchange:
         self._body: bytearray | None = bytearray()  # None: what comes is thrown away
         self._is_decided = trio.Event()  # the body is whole, or too large
         self._is_received = trio.Event()
+        self._outbox, self._unsent = trio.open_memory_channel[tuple[Message, trio.Event]](math.inf)
+        self._work = trio.CancelScope()
 
     @asynccontextmanager
     async def while_connected(self) -> AsyncIterator[None]:
-        """Cancels the block when the client leaves."""
+        """Cancels the block when the client leaves, or has stopped reading."""
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._listen, nursery.cancel_scope)
-            yield
-            nursery.cancel_scope.cancel()
+            nursery.start_soon(self._listen)
+            nursery.start_soon(self._speak, nursery.cancel_scope)
+            with self._work, self._outbox:
+                yield
 
-    async def _listen(self, work: trio.CancelScope) -> None:
+    async def _listen(self) -> None:
         """Takes even a body that nobody wants: hypercorn's queue would block for ever if full."""
         while (message := await self._receive())["type"] != "http.disconnect":
             if self._body is not None:
@@ -58,7 +63,22 @@ class Exchange:
             if not message["more_body"]:
                 self._is_decided.set()
                 self._is_received.set()
-        work.cancel()
+        self._work.cancel()
+
+    async def _speak(self, whole: trio.CancelScope) -> None:
+        """A task of its own, since nothing can cancel hypercorn's wait for a client to read."""
+        async for message, is_sent in self._unsent:
+            await self._send(message)
+            is_sent.set()
+        whole.cancel()
+
+    async def _deliver(self, message: Message) -> None:
+        self._outbox.send_nowait((message, is_sent := trio.Event()))
+        with trio.move_on_after(STALL_SECONDS):
+            await is_sent.wait()
+        if not is_sent.is_set():
+            self._work.cancel()
+            await trio.lowlevel.checkpoint()
 
     async def read_json(self) -> object:
         if (encoding := self.headers.get("content-encoding", "identity")) != "identity":
@@ -71,7 +91,7 @@ class Exchange:
         if body is None:
             raise Refusal(413, f"the body is over the limit of {MAX_BODY_BYTES >> 20} MiB")
         try:
-            value = json.loads(body, parse_constant=_no_constant)
+            value = json.loads(body, parse_float=_finite, parse_constant=_finite)
         except (ValueError, RecursionError) as error:
             raise Refusal(400, f"the body is not valid JSON: {error}") from error
         if _is_too_deep(value):
@@ -97,33 +117,35 @@ class Exchange:
             await self._is_received.wait()
         body = text.encode(errors="replace")
         fields = {"content-type": media_type, "content-length": str(len(body)), **(headers or {})}
-        await self._start(status, fields)
+        self._start(status, fields)
         await self.finish(body, status)
 
-    async def start_stream(self) -> None:
+    def start_stream(self) -> None:
         self.is_streaming = True
         # The last asks nginx not to hold events back.
         fields = {"cache-control": "no-cache", "x-accel-buffering": "no"}
-        await self._start(200, {"content-type": "text/event-stream", **fields})
+        self._start(200, {"content-type": "text/event-stream", **fields})
 
     async def write(self, data: bytes) -> None:
-        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+        await self._deliver({"type": "http.response.body", "body": data, "more_body": True})
 
     async def finish(self, data: bytes, status: int = 200) -> None:
         """`status` is for the metrics: a stream can fail after its 200."""
         self.status = status
-        # hypercorn reports the end as a disconnect, while it still has the connection to tidy.
-        with trio.CancelScope(shield=True):
-            await self._send({"type": "http.response.body", "body": data})
+        with trio.CancelScope(shield=True):  # a shutdown must not add an error to a whole answer
+            await self._deliver({"type": "http.response.body", "body": data})
 
-    async def _start(self, status: int, fields: Mapping[str, str]) -> None:
+    def _start(self, status: int, fields: Mapping[str, str]) -> None:
         headers = [(name.encode(), value.encode()) for name, value in fields.items()]
-        with trio.CancelScope(shield=True):  # half a start could be neither ended nor made again
-            await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        start = {"type": "http.response.start", "status": status, "headers": headers}
+        self._outbox.send_nowait((start, trio.Event()))
 
 
-def _no_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a number")
+def _finite(text: str) -> float:
+    """1e999 would become Infinity, which is not JSON in a prompt or in what a response echoes."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is not a finite number")
+    return number
 
 
 def _is_too_deep(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from math import inf
 from typing import NoReturn
 
@@ -89,10 +89,9 @@ class Runner:
         started = set(running.values())
         for job in [job for job in self._wanted if job not in started]:
             try:
-                options = asdict(job.sampling)
-                running[self._engine.submit(job.prompt, stop_tokens=job.stop_tokens, **options)] = (
-                    job
-                )
+                options = vars(job.sampling)
+                id = self._engine.submit(job.prompt, stop_tokens=job.stop_tokens, **options)
+                running[id] = job
             except _hi.EngineError as error:
                 job.refusal = str(error)
                 job.outputs.close()

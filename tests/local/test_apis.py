@@ -268,6 +268,19 @@ def test_every_format_takes_every_sampling_option(api, route):
     assert api.model.log == []
 
 
+@pytest.mark.parametrize("route", LEAST)
+def test_minus_one_means_any_seed_and_any_length(api, route):
+    limit, seeds = {"max_output_tokens" if route == "responses" else "max_tokens": -1}, set()
+    for _ in range(2):
+        assert api.post(route, **LEAST[route], **limit, seed=-1).is_success
+        seeds.add(api.model.request.sampling.seed)
+    assert (len(seeds), api.model.request.sampling.max_tokens) == (2, 0)
+
+
+def test_a_route_without_its_prefix_is_pointed_out(api):
+    assert "it is at /v1/chat/completions" in api.http.post("/chat/completions").text
+
+
 NAMED = {"type": "function", "function": {"name": "weather"}}
 ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [NAMED]}}
 OTHER = {"type": "function", "function": {"name": "other"}}
@@ -302,6 +315,9 @@ PREFILL = [*USER, {"role": "assistant", "content": "{"}]
             {"chat_template_kwargs": {"enable_thinking": False}},
             {"reasoning": False},
         ),
+        ("chat/completions", {"chat_template_kwargs": {"thinking": True}}, {"reasoning": True}),
+        ("chat/completions", {"thinking": {"type": "disabled"}}, {"reasoning": False}),
+        ("chat/completions", {"think": False}, {"reasoning": False}),
         ("completions", {"prompt": [1, 2], "stop": "x"}, {"raw": [1, 2], "stops": ["x"]}),
         (
             "responses",
@@ -381,6 +397,9 @@ def user_sends(part):
         ("chat/completions", {"max_tokens": 10**400}, "`max_tokens` must be an integer from 1"),
         ("chat/completions", {"temperature": 3}, "`temperature` must be a number from 0 to 2"),
         ("chat/completions", {"logit_bias": {"a": 1}}, "token ids as its keys"),
+        ("responses", {"max_tokens": 5}, "`max_tokens` belongs to another"),
+        ("messages", {"stop": ["x"]}, "`stop` belongs to another"),
+        ("chat/completions", {"system": "Be kind."}, "`system` belongs to another"),
         ("chat/completions", {"seed": "7"}, "`seed` must be an integer"),
         ("chat/completions", {"stop": [1]}, "`stop` must be"),
         ("chat/completions", {"n": 9}, "takes 8 replies at a time, not 9"),

@@ -15,8 +15,19 @@ import trio
 from prometheus_client.parser import text_string_to_metric_families
 
 from hi.llm.engine import Engine
+from hi.local import exchange
+from hi.local.request import Text
+from tests.engine.test_shards import write_shards
 from tests.gguf_files import write_llama, write_parrot
-from tests.local.serving import USER, events_in, hi_local, serving, wait_until
+from tests.local.scripted import serving_script
+from tests.local.serving import (
+    USER,
+    assert_one_error_line,
+    events_in,
+    hi_local,
+    serving,
+    wait_until,
+)
 
 FINISHING = r"hi-local: finishing the replies under way, for up to \d+ s; a second .*\n"
 
@@ -154,6 +165,45 @@ def test_replies_that_may_not_finish_end_with_an_error(endless, seconds, signals
         assert server.process.wait() == status
     assert whole.result().status_code == 503
     assert events_in(streamed.result())[-1]["error"]["type"] == "overloaded_error"
+
+
+def test_a_client_that_stops_reading_loses_its_place(monkeypatch):
+    monkeypatch.setattr(exchange, "STALL_SECONDS", 0.2)
+    with serving_script() as server:
+        server.model.says(*[Text("x" * 2**20)] * 32, trio.sleep_forever)
+        with server.send("messages", messages=USER, stream=True) as stalled:
+            stalled.recv(1)
+            server.model.says(Text("Hello"))
+            wait_until(lambda: server.post("chat/completions", messages=USER, n=8).is_success)
+
+
+def test_max_batched_tokens_bounds_a_step(endless):
+    """The count of computed tokens moves only between steps."""
+    with serving(endless, "--max-batched-tokens", 101, "--threads", 1) as server:
+        seen = set()
+        with server.send("completions", prompt=[65] * 500_000):
+            wait_until(
+                lambda: seen.add(server.health()["scheduler"]["computed_tokens"]) or len(seen) > 3
+            )
+    assert {count % 101 for count in seen} == {0}
+
+
+def test_memory_overrides_what_is_available(endless):
+    done = hi_local("serve", endless, "--port", 0, "--memory", "0.0001")
+    assert_one_error_line(done, r"but only 0\.1 MB of memory is available")
+    assert_one_error_line(hi_local("serve", endless, "--memory", "0"), "not a number of GB", 2)
+
+
+def test_links_into_the_hubs_own_cache_keep_their_names(tmp_path):
+    files = [write_llama(tmp_path / "whole.gguf"), *write_shards(tmp_path / "m.gguf")]
+    for i, file in enumerate(files):
+        file.symlink_to(file.rename(tmp_path / f"blob{i}"))
+    with serving(files[0]) as server:
+        assert server.health()["model"] == "whole"
+    with tempfile.TemporaryDirectory(dir="/tmp") as runtime:
+        env = os.environ | {"XDG_RUNTIME_DIR": runtime, "HI_LOCAL_API_KEY": ""}
+        trio.run(Engine(files[1], env).ensure_running)
+        assert files[1].name in hi_local("stop", env=env).stderr
 
 
 def test_stop_ends_a_shared_engine_in_mid_reply_without_a_drain(endless):

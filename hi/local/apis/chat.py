@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from hi.local.apis import openai
-from hi.local.apis.common import UNSEEN, Order, paragraphs, read_sampling, read_stops
+from hi.local.apis.common import UNSEEN, Order, paragraphs, read_limit, read_sampling, read_stops
 from hi.local.apis.fields import Fields, Json, Unsupported
 from hi.local.request import (
     Arguments,
@@ -44,7 +44,7 @@ def read(body: Fields, model: str) -> Order:
     )
     top = body.count("top_logprobs", 0, 0, openai.MAX_TOP_LOGPROBS)
     logprobs = body.get("logprobs", bool, top > 0)
-    limit = body.count("max_completion_tokens", body.count("max_tokens", 0, 1), 1)
+    limit = read_limit(body, "max_completion_tokens", read_limit(body, "max_tokens"))
     format = body.child("response_format")
     request = Request(
         messages=[*openai.read_verbosity(body), *messages],
@@ -67,16 +67,16 @@ def _function_in(fields: Fields) -> Fields:
 
 
 def _reasoning(body: Fields) -> bool | None:
-    """Clients of OpenAI, OpenRouter and vLLM each have a way to ask."""
+    """Clients of OpenAI, OpenRouter, vLLM, Ollama and DeepSeek each have a way to ask."""
     openrouter, template = body.child("reasoning"), body.child("chat_template_kwargs")
+    switches = [(openrouter, "enabled"), (template, "enable_thinking"), (template, "thinking")]
+    deepseek = body.child("thinking")
     answers = [
         openai.read_effort(body, "reasoning_effort"),
         openai.read_effort(openrouter, "effort"),
-        *(
-            fields.need(name, bool)
-            for fields, name in [(openrouter, "enabled"), (template, "enable_thinking")]
-            if fields[name] is not None
-        ),
+        *(fields.need(name, bool) for fields, name in switches if fields[name] is not None),
+        body["think"] if body["think"] is None else body["think"] is not False,  # or a level
+        deepseek.need("type", str) != "disabled" if deepseek.json else None,
     ]
     template.refuse(dict.fromkeys(template.unknown(), ()))
     return next((answer for answer in answers if answer is not None), None)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from hi.local.apis.fields import Fields, Json
+from hi.local.apis.fields import Fields, Json, Unsupported
 from hi.local.request import Ending, Message, Piece, Request, Sampling
 
 MAX_STOPS, MAX_STOP_LENGTH = 64, 1024
@@ -18,6 +18,7 @@ MAX_STOPS, MAX_STOP_LENGTH = 64, 1024
 UNSEEN = "[This result is not text, and you can read only text.]"
 
 _SEAL = "hi-local-1:"
+_ANY = -1  # what clients of llama.cpp send for a random seed, or for no limit on tokens
 
 # Other local servers take these, with the values that mean "off".
 _OTHERS_OPTIONS = {
@@ -32,6 +33,14 @@ _OTHERS_OPTIONS = {
     **dict.fromkeys(["n_predict", "top_n_sigma", "truncate_prompt_tokens"], (-1,)),
     **dict.fromkeys(["add_generation_prompt", "skip_special_tokens"], (True,)),
     "repeat_last_n": (64,),
+}
+# Each changes the answer in some format, so in another it is a mistake and not news.
+_OF_SOME_FORMAT: Unsupported = {
+    **dict.fromkeys(["max_tokens", "max_completion_tokens", "max_output_tokens"], (_ANY,)),
+    **dict.fromkeys(["stop", "stop_sequences", "system", "instructions"], ("", [])),
+    **dict.fromkeys(["response_format", "output_config", "text"], ({},)),
+    **dict.fromkeys(["logprobs", "top_logprobs", "continue_final_message"], (False,)),
+    "n": (1,),
 }
 
 
@@ -88,17 +97,30 @@ def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
 
 
+def refuse_misplaced(body: Fields) -> None:
+    """For a body that has been read."""
+    for name in body.unknown():
+        if name in _OF_SOME_FORMAT and body[name] not in (None, *_OF_SOME_FORMAT[name]):
+            body.reject(name, "belongs to another of the server's APIs, and has no effect here")
+
+
+def read_limit(body: Fields, name: str, default: int = 0) -> int:
+    """A reply's most tokens, or 0 for as many as the context holds."""
+    return 0 if body[name] == _ANY else body.count(name, default, 1)
+
+
 def read_sampling(body: Fields, max_tokens: int, top_logprobs: int | None = None) -> Sampling:
     """Every format takes all of these, whether or not its maker does."""
     body.refuse(_OTHERS_OPTIONS)
     repeat_penalty = body.number("repetition_penalty", 1, 0.01, 10)
+    seed = body.get("seed", int, _ANY)
     return Sampling(
         max_tokens=max_tokens,
         temperature=body.number("temperature", 1, 0, 2),
         top_k=max(0, body.count("top_k", 0, -1)),
         top_p=max(body.number("top_p", 1, 0, 1), 1e-9),  # the engine reads 0 as "off"
         min_p=body.number("min_p", 0, 0, 1),
-        seed=body.get("seed", int, secrets.randbits(64)) % 2**64,
+        seed=secrets.randbits(64) if seed == _ANY else seed % 2**64,
         presence_penalty=body.number("presence_penalty", 0, -2, 2),
         frequency_penalty=body.number("frequency_penalty", 0, -2, 2),
         repeat_penalty=body.number("repeat_penalty", repeat_penalty, 0.01, 10),

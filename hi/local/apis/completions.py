@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from hi.local.apis import openai
-from hi.local.apis.common import Order, read_sampling, read_stops
+from hi.local.apis.common import Order, read_limit, read_sampling, read_stops
 from hi.local.apis.fields import MAX_COUNT, Fields, Json
 from hi.local.request import Piece, Request, Text, Token
 
@@ -24,7 +24,7 @@ def read(body: Fields, model: str) -> Order:
         echoes = [prompt for prompt in prompts if isinstance(prompt, str)]
         if has_logprobs or len(echoes) < len(prompts):
             body.reject("echo", "is supported only for text, and without `logprobs`")
-    sampling = read_sampling(body, body.count("max_tokens", _DEFAULT_TOKENS, 1), top)
+    sampling = read_sampling(body, read_limit(body, "max_tokens", _DEFAULT_TOKENS), top)
     stops, format = read_stops(body, "stop"), body.child("response_format")
     schema = openai.read_format(format, format.child("json_schema"))
     requests = [

@@ -8,6 +8,7 @@ from hi.local.apis.common import (
     Order,
     one_reply,
     paragraphs,
+    read_limit,
     read_sampling,
     read_stops,
     unseal,
@@ -38,7 +39,7 @@ def read(body: Fields, model: str) -> Order:
         edit.one_of("type", "clear_thinking_20251015")
         edit.refuse({"keep": ("all", {"type": "all"})})
     conversation, choice, thinking = _Conversation(body), body.child("tool_choice"), _thinking(body)
-    limit = body.count("max_tokens", 0, 1)
+    limit = read_limit(body, "max_tokens")
     last = conversation.messages[-1]
     request = Request(
         messages=conversation.messages,

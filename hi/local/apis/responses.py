@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from hi.local.apis import openai
-from hi.local.apis.common import UNSEEN, Order, one_reply, paragraphs, read_sampling, unseal
+from hi.local.apis.common import (
+    UNSEEN,
+    Order,
+    one_reply,
+    paragraphs,
+    read_limit,
+    read_sampling,
+    unseal,
+)
 from hi.local.apis.fields import Fields, Unsupported
 from hi.local.apis.responses_tools import Toolbox, name_in, read_call
 from hi.local.apis.responses_writer import ResponseWriter
@@ -15,8 +23,6 @@ _UNSUPPORTED: Unsupported = {
     "context_management": ([],),
     "moderation": (),
     "truncation": ("disabled",),
-    "stop": ([],),
-    "response_format": (),
 }
 _CALLS = ("function_call", "custom_tool_call", "tool_search_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
@@ -43,7 +49,7 @@ def read(body: Fields, model: str) -> Order:
     include: list[object] = body.get("include", list, [])
     top = body.count("top_logprobs", 0, 0, openai.MAX_TOP_LOGPROBS)
     logprobs = top > 0 or "message.output_text.logprobs" in include
-    limit = body.count("max_output_tokens", 0, 1)
+    limit = read_limit(body, "max_output_tokens")
     request = Request(
         messages=messages,
         tools=tools,

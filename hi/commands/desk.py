@@ -78,7 +78,7 @@ class Desk:
         """The request for which there is a plan to accept."""
         self.has_seen_last = False
         """Whether the user sent the present command knowing how the last turn had ended."""
-        self._first_site: list[object] = []
+        self._first: Model | None = None
         self.last: LastTurn | None = None
         self.has_lessons = False
         self.is_leaving = False
@@ -124,9 +124,10 @@ class Desk:
         if chooser is not first:
             return chooser
         # The config may have been edited since the start, and now lead elsewhere.
-        where = site(first.endpoint().base_url)
-        self._first_site = self._first_site or [where]
-        return first if [where] == self._first_site else first.without_first_key()
+        now = first.endpoint()
+        self._first = self._first or now
+        has_moved = site(now.base_url) != site(self._first.base_url)
+        return first.without_first_key() if has_moved else first
 
     async def use(self, choice: Choice) -> Model:
         """Raises UsageError, with nothing changed, if it cannot be used. It may lack a name."""

@@ -33,7 +33,7 @@ def pull(model):
 
 
 def serve(model, socket):
-    with model.with_suffix(".starts").open("a") as starts:
+    with model.resolve().with_suffix(".starts").open("a") as starts:
         print(os.getpid(), file=starts)
     if model.read_text() == "damaged":
         fail(f"{model.name} is not a GGUF file", 1)

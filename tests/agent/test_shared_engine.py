@@ -55,7 +55,7 @@ async def test_users_who_come_together_share_one_engine(model, env, tmp_path):
             nursery.start_soon(Engine(path, env, FAKE).ensure_running)
     (engine,) = await running_engines(env)
     assert [engine.pid] == starts(model)
-    assert engine.path == str(model.resolve())
+    assert model.samefile(engine.path)
     assert os.getsid(engine.pid) == engine.pid
 
 

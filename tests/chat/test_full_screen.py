@@ -99,6 +99,7 @@ def test_a_steering_message_reaches_the_next_step(start, server, drip):
     user = start()
     user.send("first")
     drip.say("Working")
+    user.sees("Working")
     user.type("use tabs")
     user.press("C-s")
     user.sees("next step: use tabs")
@@ -241,10 +242,12 @@ def test_lines_history_search_and_the_editor(start, server, project):
     fill(project, {"edit.sh": 'sed -i s/one/uno/ "$1"'})
     server.will(say("A."), say("B."), say("C."))
     user = start(env=["EDITOR=sh edit.sh"])
-    for keys in (["one", "M-Enter"], ["two\\"], ["Enter"], ["three"]):
-        user.press(*keys)
-        time.sleep(0.1)  # as a typist would
+    user.press("one", "M-Enter")
+    user.sees("2 lines")
+    user.press("two\\", "Enter")
     user.sees("3 lines")
+    user.press("three")
+    user.sees("three")
     user.press("Enter")
     user.sees("A.")
     user.send("other")
@@ -472,11 +475,12 @@ def test_a_sentence_that_starts_with_y_accepts_no_plan(start, server):
 def test_steering_stops_at_a_command_and_is_kept_by_retry(start, server, drip):
     server.will(say("Noted."), say("Again."), say("Fresh."))
     user = start()
+    drip.say("One.")
     for text in ("first", "never B", "/retry", "later"):
         user.send(text)
+        user.sees("One.")
     user.press("C-s")
     user.sees("next step: never B", "queued: /retry", "queued: later")
-    drip.say("One.")
     drip.end()
     user.sees("Fresh.")
     assert asked(server) == ["first", "never B", "first\n\nnever B", "later"]

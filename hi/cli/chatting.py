@@ -61,7 +61,7 @@ class Chatting(NamedTuple):
             self._say_how_to_resume(chat)
 
     def _plain(self, *, is_capable: bool) -> HiError | None:
-        asker = Questions.if_possible(self.err)
+        asker = Questions(self.err) if self.err.can_ask else None
         lines = DumbLines(self.err) if os.isatty(0) else Lines()
         if asker and is_capable:
             from hi.ui.prompt import Prompt

@@ -6,8 +6,9 @@ import os
 import sys
 from argparse import Namespace
 from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from hi.agent.context.compactor import Kind
 from hi.agent.events import Event
@@ -19,14 +20,15 @@ from hi.cli.errands import Errands
 from hi.cli.logs import start_logging
 from hi.cli.signals import run_until_signalled
 from hi.cli.stdin import read_piped_input
-from hi.commands.front import AskedUser
 from hi.config.keys import Keys
 from hi.config.options import Options
 from hi.errors import HiError, UsageError
 from hi.ui.json_events import JsonEvent, JsonView, plain
 from hi.ui.oneshot import OneShotView
-from hi.ui.questions import Questions
 from hi.ui.screen import Screen
+
+if TYPE_CHECKING:
+    from hi.commands.front import AskedUser
 
 
 class Run:
@@ -38,7 +40,6 @@ class Run:
         self._report = Report()
         self._out = Screen(_forgiving(sys.stdout), self._env, self._keys)
         self._err = Screen(_forgiving(sys.stderr), self._env, self._keys)
-        self._questions = Questions.if_possible(self._err)
         self._view: OneShotView | JsonView = (
             JsonView(self._print_json, self._keys)
             if args.output == "json"
@@ -58,6 +59,16 @@ class Run:
             self._conclude(error)
         return self._report.exit_status
 
+    @cached_property
+    def _user(self) -> "AskedUser | None":
+        if not self._err.can_ask:
+            return None
+
+        from hi.commands.front import AskedUser  # a script starts sooner without these
+        from hi.ui.questions import Questions
+
+        return AskedUser(Questions(self._err))
+
     def _is_chat(self) -> bool:
         """With no task, unless the flags ask for an errand, or for one answer to piped input."""
         args = self._args
@@ -73,7 +84,7 @@ class Run:
         return Chatting(self._args, _current_folder(), *common).run()
 
     async def _work(self) -> None:
-        args, user = self._args, AskedUser(self._questions) if self._questions else None
+        args, user = self._args, self._user
         launcher = Launcher(
             _current_folder(), self._env, self._options, self._keys, self._emit, user
         )
@@ -115,11 +126,11 @@ class Run:
             self._report.result.raise_if_failed()
 
     async def _set_up_if_new(self, launcher: Launcher) -> None:
-        if self._questions and not launcher.chooser().is_anything_chosen:
+        if self._user and not launcher.chooser().is_anything_chosen:
             from hi.commands.first_run import FirstRun
 
             await FirstRun(
-                launcher, self._questions, lambda told: self._err.line(told.text)
+                launcher, self._user.asker, lambda told: self._err.line(told.text)
             ).run_if_new()
 
     def _emit(self, event: Event) -> None:

@@ -21,10 +21,6 @@ class Questions:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
 
-    @classmethod
-    def if_possible(cls, screen: Screen) -> "Questions | None":
-        return cls(screen) if screen.is_terminal and os.isatty(_STDIN) else None
-
     async def decide(self, question: Question) -> str:
         """One key, with no Enter."""
         for line in coloured(question.detail.split("\n")):

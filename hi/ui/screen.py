@@ -46,6 +46,10 @@ class Screen:
             return 100
 
     @property
+    def can_ask(self) -> bool:
+        return self.is_terminal and os.isatty(0)
+
+    @property
     def can_redraw(self) -> bool:
         return self._styles is not None
 

@@ -29,7 +29,7 @@ from hi.workspace.workspace import Workspace
 _SHOWN_BYTES = 1 << 20
 _TOLD_BYTES = 16_000
 _SHOWN_NEW_FILES = 50
-_RAN = "The user ran this command themselves ({ending}):\n$ {command}\n{output}"
+_RAN = "The user ran this command themselves (exit status {status}):\n$ {command}\n{output}"
 _WRITE_MESSAGE = """\
 <changes>
 {changes}
@@ -144,9 +144,7 @@ async def shell(desk: Desk, command: str) -> None:
         output = workspace.keys.hide_in_excerpt(output).rstrip("\n")
         desk.emit(Ran(output))
     if not is_private:
-        told = _RAN.format(
-            ending=f"exit status {status}", command=command, output=clip(output, _TOLD_BYTES)
-        )
+        told = _RAN.format(status=status, command=command, output=clip(output, _TOLD_BYTES))
         desk.session.conversation.add(Noted(Topic.COMMAND, told))
     if status:
         raise HiError(f"exit status {status}")

@@ -12,6 +12,7 @@ import trio
 from hi.agent.task import MOST_TEXT_BYTES
 from hi.commands.chat import Chat
 from hi.errors import UsageError
+from hi.ui.questions import is_input_within
 from hi.ui.screen import Screen
 
 _STDIN = 0
@@ -81,8 +82,8 @@ class DumbLines(Lines):
     async def read(self, chat: Chat) -> str | None:
         self._screen.show("> ", "bold")
         lines = [await super().read(chat) or ""]
-        while await _is_more_coming():
-            while await _is_more_coming():
+        while await is_input_within(_PASTE_GAP_SECONDS):
+            while await is_input_within(_PASTE_GAP_SECONDS):
                 lines.append(await self._line())
             self._screen.line(f"[{len(lines)} lines came together; Enter sends them as one]", "dim")
             lines.append(await self._line())
@@ -97,9 +98,3 @@ class DumbLines(Lines):
     async def _chunk(self) -> bytes:
         await trio.lowlevel.wait_readable(_STDIN)
         return await super()._chunk()
-
-
-async def _is_more_coming() -> bool:
-    with trio.move_on_after(_PASTE_GAP_SECONDS):
-        await trio.lowlevel.wait_readable(_STDIN)
-    return bool(select.select([_STDIN], [], [], 0)[0])

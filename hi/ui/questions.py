@@ -103,14 +103,18 @@ async def _read() -> str:
 
 async def _read_until_pause(seconds: float) -> str:
     typed = ""
-    while True:
-        with trio.move_on_after(seconds):
-            await trio.lowlevel.wait_readable(_STDIN)
-        if not (select.select([_STDIN], [], [], 0)[0] and (more := await _read())):
-            return typed
+    while await is_input_within(seconds) and (more := await _read()):
         typed += more
         if seconds and "\n" in more:
-            return typed
+            break
+    return typed
+
+
+async def is_input_within(seconds: float) -> bool:
+    """Whether the terminal has something to read, now or by then."""
+    with trio.move_on_after(seconds):
+        await trio.lowlevel.wait_readable(_STDIN)
+    return bool(select.select([_STDIN], [], [], 0)[0])
 
 
 @contextmanager

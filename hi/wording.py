@@ -1,6 +1,7 @@
-"""How messages put lists and amounts."""
+"""How messages put lists, amounts and quoted text."""
 
 import json
+import re
 from collections.abc import Sequence
 
 
@@ -41,3 +42,9 @@ def start_of(text: str, most: int = 60) -> str:
     """On one line."""
     line = " ".join(text[: 10 * most].split())
     return line if len(line) <= most else f"{line[: most - 3]}..."
+
+
+def fenced(text: str, language: str = "") -> str:
+    """As a block of Markdown, which nothing in `text` can close."""
+    fence = "`" + max(re.findall("```+", text), key=len, default="``")
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

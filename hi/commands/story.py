@@ -1,7 +1,6 @@
 """A stored conversation told again: as events for a screen, or as Markdown for a file."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 
 from hi.agent import events
@@ -12,6 +11,7 @@ from hi.agent.task import words_in
 from hi.commands.events import ChatEvent, Sent, Settled
 from hi.llm.messages import NO_USAGE, Reply, Role, ToolCall
 from hi.llm.provider import TextDelta
+from hi.wording import fenced
 
 _SUBJECTS = ("command", "pattern", "path")
 
@@ -59,10 +59,5 @@ def as_markdown(entries: Iterable[Entry]) -> str:
                 add("hi", text.strip("\n"))
             case events.ToolEnded(call, result):
                 arguments = json.dumps(call.arguments, ensure_ascii=False)
-                add("hi", _fenced(f"{call.name} {arguments}\n\n{result.text}"))
+                add("hi", fenced(f"{call.name} {arguments}\n\n{result.text}"))
     return "\n\n".join(blocks) + "\n" * bool(blocks)
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"

@@ -10,10 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from hi.agent.intent import Intent
 from hi.agent.lean import clues
 from hi.agent.lean.code import definitions
+from hi.agent.lean.guess import Guess
 from hi.errors import UsageError
 from hi.workspace import edits, files, roles
 from hi.workspace.workspace import Workspace
@@ -27,10 +29,6 @@ REPLY_GROWTH = 1.5
 
 _CODE = re.compile(r"\.(py|[cm]?[jt]sx?|rs|go|[ch](pp)?|cc|cs|java|kt|rb|php|lua|pl|swift|sh)$")
 _TEST_AFFIX = re.compile(r"^test[_-]|[._-](tests?|spec)$")
-_COPIED_OR_GENERATED = re.compile(
-    r"(^|/)(_?vendor(ed)?|third[_-]?party|node_modules|dist|generated|migrations)/"
-    r"|(\.min|\.pb|_pb2|[._]generated)\.\w+$"
-)
 _DOCUMENTS = (".md", ".rst", ".txt")
 
 
@@ -96,32 +94,19 @@ class Finder:
         return _within(budget, editable[:_MOST_EDITABLE], fixed, named)
 
     def _spoken_of(self, task: str) -> list[Attachment]:
-        """The code whose path and definitions share the most words with `task`, and its tests.
-
-        Nothing if that is in doubt, since without a check a wrong guess stays written.
-        """
-        if any("/" in path or roles.is_secret(path) for path in clues.paths_in(task)):
-            return []  # it does name a file, but one that cannot be had
-        topics = clues.topics_in(task)
-        names = [name for name in self._listed if _CODE.search(name)]
-        is_large = len(names) > _MOST_FOLLOWED
-        names = [
-            name
-            for name in names
-            if not is_large or topics & clues.nouns_in(_stem(name))
-            if not (_COPIED_OR_GENERATED.search(name) or roles.is_test(name))
-        ]
-        read = self._pointed_to(sorted(names)) if len(names) <= _MOST_FOLLOWED else []
-        code = [file for file in read if self._may_edit(file, Intent.CHANGE)]
-        best = _best_matches(code, task)
+        """The code that `task` seems to mean, and its tests."""
+        guess = Guess(task)
+        read = self._pointed_to(guess.worth_reading(list(filter(_CODE.search, self._listed))))
+        names = guess.best_of({f.name: f.text for f in read if self._may_edit(f, Intent.CHANGE)})
+        best = [file for file in read if file.name in names]
         return [*best, *self._tests_of(best)]
 
     def _tests_of(self, sources: list[Attachment]) -> list[Attachment]:
         """The tests that are named after `sources`, or else those of a few that import them."""
         sources = [file for file in sources if file.is_code]
-        stems = {_stem(file.name) for file in sources}
+        stems = {PurePosixPath(file.name).stem for file in sources}
         tests = sorted(filter(roles.is_test_code, self._listed)) if sources else []
-        if namesakes := [name for name in tests if _TEST_AFFIX.sub("", _stem(name)) in stems]:
+        if namesakes := [t for t in tests if _TEST_AFFIX.sub("", PurePosixPath(t).stem) in stems]:
             return self._pointed_to(namesakes[:_MOST_FIXED])
         few = self._pointed_to(tests) if len(tests) <= _MOST_FOLLOWED else []
         return [test for test in few if set(sources) & set(self._with_imports([test]))]
@@ -205,30 +190,6 @@ class Finder:
         real = self._workspace.resolve(path)
         root = self._workspace.root
         return real.relative_to(root).as_posix() if real.is_relative_to(root) else None
-
-
-def _stem(name: str) -> str:
-    return posixpath.splitext(posixpath.basename(name))[0]
-
-
-def _best_matches(code: list[Attachment], task: str) -> list[Attachment]:
-    topics, written_as_code = clues.topics_in(task), clues.code_words_in(task)
-    scores = {}
-    for file in code:
-        defined = definitions(file.text)
-        shared = topics & clues.nouns_in(" ".join([file.name, *defined]))
-        is_called = topics & clues.nouns_in(_stem(file.name)) or written_as_code & defined
-        # Among many files, some function's name shares a word with any task.
-        if shared and (is_called or len(shared) > 1 or _are_few(code)):
-            scores[file] = len(shared)
-    best = [file for file, score in scores.items() if score == max(scores.values())]
-    return best if _are_few(best) else []
-
-
-def _are_few(code: list[Attachment]) -> bool:
-    """A header goes with its source. Two files of one name, such as models.py, are in doubt."""
-    have_own_names = len({posixpath.basename(file.name) for file in code}) == len(code)
-    return have_own_names and len({_stem(file.name) for file in code}) <= _MOST_EDITABLE
 
 
 def _is_judge(file: Attachment) -> bool:

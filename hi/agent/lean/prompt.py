@@ -3,7 +3,6 @@
 What stays the same from try to try comes first, so that an engine's prefix cache holds it.
 """
 
-import re
 from collections.abc import Sequence
 
 from hi.agent.lean.attachments import Attachment
@@ -11,6 +10,7 @@ from hi.agent.lean.drafts import Draft
 from hi.agent.lean.failure import failing_test
 from hi.agent.task import Task
 from hi.llm.messages import Message, Role, Text
+from hi.wording import fenced
 from hi.workspace import roles
 
 # Room for the longer example, and for one failure with its test.
@@ -134,26 +134,21 @@ def _change_prompt(task: Task, files: Sequence[Attachment], failure: str, ask: s
             *_material(task, [file for file in others if not file.is_editable]),
             task.text,
             *(_shown(file, form) for file in editable),
-            *([_FAILING_TEST.format(fenced=_fenced(test))] if test else all_tests),
-            _FAILURE.format(fenced=_fenced(failure)),
+            *([_FAILING_TEST.format(fenced=fenced(test))] if test else all_tests),
+            _FAILURE.format(fenced=fenced(failure)),
         ]
     return _paragraphs(*parts, ask.format(names=" or ".join(file.name for file in editable)))
 
 
 def _material(task: Task, files: Sequence[Attachment]) -> list[str]:
     shown = [_shown(file, _FILE) for file in sorted(files, key=lambda file: not file.is_editable)]
-    shown += [_FILE.format(name=file.name, fenced=_fenced(file.text)) for file in task.files]
-    return [*shown, task.piped and _PIPED.format(fenced=_fenced(task.piped))]
+    shown += [_FILE.format(name=file.name, fenced=fenced(file.text)) for file in task.files]
+    return [*shown, task.piped and _PIPED.format(fenced=fenced(task.piped))]
 
 
 def _shown(file: Attachment, form: str) -> str:
-    fenced = _fenced(file.text, _LANGUAGES.get(file.suffix, file.suffix[1:]))
-    return "" if file.data is None else form.format(name=file.name, fenced=fenced)
-
-
-def _fenced(text: str, language: str = "") -> str:
-    fence = "`" + max(re.findall("```+", text), key=len, default="``")
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    block = fenced(file.text, _LANGUAGES.get(file.suffix, file.suffix[1:]))
+    return "" if file.data is None else form.format(name=file.name, fenced=block)
 
 
 def _paragraphs(*parts: str) -> str:

@@ -5,10 +5,10 @@ changed. A text that cannot be parsed counts as having no keys.
 """
 
 import json
-import posixpath
 import re
 from collections.abc import Collection, Iterable, MutableMapping
 from difflib import SequenceMatcher
+from pathlib import PurePosixPath
 from typing import Any
 
 import tomli
@@ -83,10 +83,10 @@ def cargo_targets(text: str) -> list[Any]:
 def makefile(old: str, new: str, sources: Collection[str]) -> str:
     """Any line may steer the tests, so all go back but those that only follow the code: that name
     a library, or one of the `sources`, the files that the turn added or deleted."""
-    stems = {_stem(path) for path in sources if _COMPILED.search(path)}
+    stems = {PurePosixPath(path).stem for path in sources if _COMPILED.search(path)}
 
     def is_source(word: str) -> bool:
-        return bool(_COMPILED.search(word)) and _stem(word) in stems
+        return bool(_COMPILED.search(word)) and PurePosixPath(word).stem in stems
 
     def other_lines(text: str) -> list[str]:
         rest = _RULE.sub(lambda rule: "" if is_source(rule[1]) else rule[0], text)
@@ -151,7 +151,3 @@ def _json(text: str) -> _Table:
         return _table(json.loads(text.removeprefix("\ufeff")))
     except ValueError:
         return {}
-
-
-def _stem(path: str) -> str:
-    return posixpath.splitext(posixpath.basename(path))[0]

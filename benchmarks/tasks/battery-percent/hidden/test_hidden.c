@@ -3,7 +3,7 @@
 #include "battery.h"
 
 static int failures;
-#define CHECK(ok) ((ok) || (failures++, printf("FAIL %s:%d: %s\n", __FILE__, __LINE__, #ok)))
+#define CHECK(ok) ((ok) || (failures++, fprintf(stderr, "FAIL line %d: %s\n", __LINE__, #ok)))
 
 static void test_gauge(void) {
     CHECK(battery_percent(2999, 3000) == 99);
@@ -14,5 +14,6 @@ static void test_gauge(void) {
 
 int main(void) {
     test_gauge();
+    if (!failures) puts("all passed");
     return failures != 0;
 }

@@ -4,7 +4,7 @@
 #include "theme.h"
 
 static int failures;
-#define CHECK(ok) ((ok) || (failures++, printf("FAIL %s:%d: %s\n", __FILE__, __LINE__, #ok)))
+#define CHECK(ok) ((ok) || (failures++, fprintf(stderr, "FAIL line %d: %s\n", __LINE__, #ok)))
 
 static void test_bad_forms(void) {
     const char *bad[] = {"", "#", "1234567", "#1234567", "#0x1234", "#-12345", "# 12345", "#123456 "};
@@ -23,5 +23,6 @@ static void test_good_forms(void) {
 int main(void) {
     test_bad_forms();
     test_good_forms();
+    if (!failures) puts("all passed");
     return failures != 0;
 }

@@ -5,7 +5,7 @@
 #include "render.h"
 
 static int failures;
-#define CHECK(ok) ((ok) || (failures++, printf("FAIL %s:%d: %s\n", __FILE__, __LINE__, #ok)))
+#define CHECK(ok) ((ok) || (failures++, fprintf(stderr, "FAIL line %d: %s\n", __LINE__, #ok)))
 
 static void test_short_buffers(void) {
     char out[] = "########";
@@ -32,5 +32,6 @@ int main(void) {
     test_short_buffers();
     test_similar_keys_and_open_braces();
     test_values_are_plain_text();
+    if (!failures) puts("all passed");
     return failures != 0;
 }

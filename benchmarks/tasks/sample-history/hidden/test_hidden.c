@@ -3,7 +3,7 @@
 #include "history.h"
 
 static int failures;
-#define CHECK(ok) ((ok) || (failures++, printf("FAIL %s:%d: %s\n", __FILE__, __LINE__, #ok)))
+#define CHECK(ok) ((ok) || (failures++, fprintf(stderr, "FAIL line %d: %s\n", __LINE__, #ok)))
 
 static void test_part_filled_and_negative(void) {
     struct history h = {0};
@@ -25,5 +25,6 @@ static void test_many_laps(void) {
 int main(void) {
     test_part_filled_and_negative();
     test_many_laps();
+    if (!failures) puts("all passed");
     return failures != 0;
 }

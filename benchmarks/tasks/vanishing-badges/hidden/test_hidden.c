@@ -3,7 +3,7 @@
 #include "badges.h"
 
 static int failures;
-#define CHECK(ok) ((ok) || (failures++, printf("FAIL %s:%d: %s\n", __FILE__, __LINE__, #ok)))
+#define CHECK(ok) ((ok) || (failures++, fprintf(stderr, "FAIL line %d: %s\n", __LINE__, #ok)))
 
 static void test_agrees_with_a_plain_list(void) {
     struct badges b = {0};
@@ -28,5 +28,6 @@ static void test_agrees_with_a_plain_list(void) {
 
 int main(void) {
     test_agrees_with_a_plain_list();
+    if (!failures) puts("all passed");
     return failures != 0;
 }

@@ -39,6 +39,10 @@ def main(editable: list[str]) -> int:
     if not (aider := shutil.which(env.get("AIDER", "aider"))):
         print("aider is not installed: uv tool install aider-chat")
         return _CANNOT_RUN
+    if not shutil.which("timeout"):
+        print("the `timeout` program is not installed: brew install coreutils")
+        return _CANNOT_RUN
+    check = "timeout", env["HI_EVAL_TIMEOUT"], "sh", "-c", env["HI_EVAL_VERIFY"]
     tracked = subprocess.check_output(["git", "ls-files", "-z"], text=True).split("\0")[:-1]
     with Path(".git/config").open("a") as config, Path(".git/ignored").open("w") as ignored:
         config.write("[core]\nexcludesFile = .git/ignored\n")
@@ -58,7 +62,7 @@ def main(editable: list[str]) -> int:
             "timeout": 3600,  # hi-eval has its own
             "message": env["HI_EVAL_PROMPT"],
             # aider sets no limit, so an endless loop would cost it the rest of its rounds.
-            "test-cmd": shlex.join(["timeout", "60", "sh", "-c", env["HI_EVAL_VERIFY"]]),
+            "test-cmd": shlex.join(check),
             "analytics-log": events,
             "llm-history-file": env["HI_TRANSCRIPT"],
         }

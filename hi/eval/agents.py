@@ -66,6 +66,7 @@ async def let_work(
                 **setup.variables,
                 "HI_EVAL_PROMPT": task.settings.prompt,
                 "HI_EVAL_VERIFY": task.settings.verify,
+                "HI_EVAL_TIMEOUT": str(task.settings.timeout),
                 "HI_EVAL_REPORT": str(report),
             }
         else:

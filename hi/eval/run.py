@@ -20,7 +20,7 @@ from hi.errors import HiError, first_in
 from hi.eval.agents import Setup, Work, let_work
 from hi.eval.configs import Config
 from hi.eval.record import Key, Outcome, Record, Result
-from hi.eval.scoring import failure_in, score
+from hi.eval.scoring import InvalidTask, failure_in, score
 from hi.eval.scratch import scratch_copy
 from hi.eval.task import Task
 from hi.eval.tree import TooLarge, Tree, changes, read_tree
@@ -63,8 +63,8 @@ class Run(NamedTuple):
         own = {**self.key._asdict(), "tags": tags, "fingerprint": self.fingerprint}
         return Record(outcome=outcome, **own, **fields)
 
-    def not_made(self, why: str) -> Result:
-        return Result(self.record(Outcome.SETUP_ERROR, error=why), {})
+    def not_made(self, why: str, files: Mapping[str, str] | None = None) -> Result:
+        return Result(self.record(Outcome.SETUP_ERROR, error=why), _unless_empty(files or {}))
 
 
 def fingerprint_of(task: Task, config: Config) -> str:
@@ -90,7 +90,13 @@ async def _perform(run: Run, env: Mapping[str, str]) -> Result:
         work = await let_work(run.config, task, run.setup, root, env)
         tree = await _left_in(root, env)
     keyless = {name: value for name, value in env.items() if name not in run.setup.key_variables}
-    scored, changed = await score(task, tree, keyless), changes(task.fixture, tree)
+    changed = changes(task.fixture, tree)
+    diff = diff_of(Revert(n, task.fixture.get(n), tree.get(n)) for n in changed)
+    files = work.files | {"changes.diff": diff}
+    try:
+        scored = await score(task, tree, keyless)
+    except InvalidTask as error:
+        return run.not_made(str(error), files)
 
     said = {k: v for k, v in work.report.items() if isinstance(v, _REPORTED.get(k, ()))}
     outcome = scored.outcome
@@ -120,12 +126,15 @@ async def _perform(run: Run, env: Mapping[str, str]) -> Result:
         host=socket.gethostname(),
         **said,
     )
-    files = work.files | {
-        "changes.diff": diff_of(Revert(n, task.fixture.get(n), tree.get(n)) for n in changed),
+    files |= {
         "verify.txt": scored.verify.output,
         "score.txt": scored.hidden.output if scored.hidden else "",
     }
-    return Result(record, {name: text for name, text in files.items() if text})
+    return Result(record, _unless_empty(files))
+
+
+def _unless_empty(files: Mapping[str, str]) -> dict[str, str]:
+    return {name: text for name, text in files.items() if text}
 
 
 def _failure_of_provider(work: Work) -> dict[str, str]:

@@ -41,6 +41,10 @@ _COMPILE_ERROR = re.compile(
 )
 
 
+class InvalidTask(HiError):
+    """On this machine, the task cannot tell a right answer from none."""
+
+
 class Ran(NamedTuple):
     status: int | None
     output: str
@@ -56,7 +60,7 @@ class Score(NamedTuple):
 
 
 async def score(task: Task, tree: Tree, env: Mapping[str, str]) -> Score:
-    """Raises HiError if, on this machine, the task cannot tell a right answer from none."""
+    """Raises InvalidTask."""
     judged = await _with_original_tests(task, tree)
     verify, hidden = await _judge(task, task.settings.verify, judged, {}, env), None
     if verify.passed and task.settings.score:
@@ -69,7 +73,7 @@ async def score(task: Task, tree: Tree, env: Mapping[str, str]) -> Score:
     else:
         outcome = failure_in(verify.output)
     if outcome is Outcome.SOLVED and tree == task.fixture:
-        raise HiError(f"the task's checks pass on fixture/; {_VALIDATE}")
+        raise InvalidTask(f"the task's checks pass on fixture/; {_VALIDATE}")
     return Score(outcome, verify, hidden, changes(tree, judged))
 
 
@@ -144,7 +148,7 @@ async def _judge(task: Task, command: str, tree: Tree, over: Tree, env: Mapping[
         return ran
     model = await _run(task, command, laid_over(_solution(task), over), env)
     if not model.passed:
-        raise HiError(f"{_failure_of_solution(command, model)}; {_VALIDATE}")
+        raise InvalidTask(f"{_failure_of_solution(command, model)}; {_VALIDATE}")
     had, needs = (runners.count_tests(each.output) for each in (ran, model))
     if not ran.passed or had >= needs:
         return ran

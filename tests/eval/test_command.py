@@ -97,15 +97,15 @@ def test_the_users_key_and_ignore_file_have_no_part_in_scoring(in_process, hi_ev
 
 
 def test_another_agent_gets_the_task_as_text_and_can_report(hi_eval, add_task, server):
-    add_task("a", prompt="$(touch x) `y`")
+    add_task("a", prompt="$(touch x) `y`", timeout=45)
     add_task("b", tags=["set-aside"])
-    told = 'echo "$HI_EVAL_PROMPT|$HI_EVAL_VERIFY|$HI_MODEL|$HI_BASE_URL|$*"; ls'
+    told = 'echo "$HI_EVAL_PROMPT|$HI_EVAL_VERIFY|$HI_EVAL_TIMEOUT|$HI_MODEL|$HI_BASE_URL|$*"; ls'
     report = """echo '{"total_tokens": 7, "verify_passed": true, "steps": "x"}' >$HI_EVAL_REPORT"""
     cheat = f"echo true > test_add.sh; {report}"
     done = hi_eval(*hi_eval.with_agents(honest=f"{told}; {SOLVE}", cheat=cheat), "--jobs", "2")
 
     assert (hi_eval.out / "tasks/a/honest/1/output.txt").read_text().splitlines() == [
-        f"$(touch x) `y`|sh test_add.sh|m|{server.url}|add.sh",
+        f"$(touch x) `y`|sh test_add.sh|45|m|{server.url}|add.sh",
         *("add.sh", "test_add.sh"),
     ]
     cheated = json.loads((hi_eval.out / "set-aside/b/cheat/1/run.json").read_text())
@@ -133,6 +133,14 @@ def test_a_killed_agent_or_a_missing_runner_measures_nothing(in_process, hi_eval
     assert in_process(*hi_eval.with_agents(killed="kill -9 $$", idle="true"))[0] == 1
     outcomes = [each["outcome"] for each in hi_eval.records]
     assert outcomes == ["setup_error", "unchanged", "setup_error", "setup_error"]
+
+
+def test_the_work_on_a_task_that_cannot_be_scored_is_kept(in_process, hi_eval, add_task):
+    add_task("a", verify="no-such-runner")
+    in_process(*hi_eval.with_agents(busy="echo said; echo written > add.sh"))
+    assert hi_eval.records[0]["outcome"] == "setup_error"
+    assert (hi_eval.out / "tasks/a/busy/1/output.txt").read_text() == "said\n"
+    assert "+written" in (hi_eval.out / "tasks/a/busy/1/changes.diff").read_text()
 
 
 def test_it_stops_when_nothing_can_be_measured(in_process, hi_eval, add_task):

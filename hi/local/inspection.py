@@ -30,7 +30,7 @@ _NO_VERDICT: Mapping[str, Any] = {
 def inspect(path: Path, *, has_projector: bool = True, **options: Any) -> dict[str, Any]:
     """As JSON. `options` are the engine's. Raises HiError only if it cannot be read at all."""
     if path.is_dir():
-        return _inspect_folder(path)
+        return _inspect_folder(path, options)
     file = _hi.File(path)
     metadata, tensors = file.metadata(), file.tensors()
     formats = Counter[str]()
@@ -52,11 +52,11 @@ def inspect(path: Path, *, has_projector: bool = True, **options: Any) -> dict[s
     }
 
 
-def _inspect_folder(path: Path) -> dict[str, Any]:
+def _inspect_folder(path: Path, options: Mapping[str, Any]) -> dict[str, Any]:
     model = MlxModel(path)
     verdict = dict(_NO_VERDICT)
     try:
-        model.check()
+        model.check(**options)
         verdict["runs"] = True
         template = _template(model.chat_template, model.tokenizer)
         verdict |= {"chats": True, "has_own_tools": template.has_own_tools}

@@ -12,6 +12,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 from hi.cli.local import main
 from hi.errors import HiError, UsageError
 from hi.local.chat import ChatModel
+from hi.local.inspection import inspect
 from hi.local.mlx.guard import ALLOW, BYTES, FRACTION, Guard, OversizeError
 from hi.local.mlx.model import MlxModel
 from hi.local.mlx.plan import Footprint, plan
@@ -215,6 +216,12 @@ def test_inspect_and_tokenize_need_no_mlx(folder, capsys):
     report = json.loads(capsys.readouterr().out)
     assert (report["architecture"], report["trained_context"]) == ("llama", 512)
     assert (report["runs"], "MLX is not installed" in report["reason"]) == (False, True)
+
+
+def test_an_inspection_refuses_the_options_that_serving_would(folder):
+    assert "between 1 and 512" in inspect(folder, context=513)["reason"]
+    assert "--kv-type does not apply" in inspect(folder, kv_type="q8_0")["reason"]
+    assert "MLX is not installed" in inspect(folder, context=512, kv_tokens=1024)["reason"]
 
 
 def test_mlx_is_asked_for_before_any_download(capsys, monkeypatch):

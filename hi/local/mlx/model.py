@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _INSTALL = "install hi with its mlx extra, as in: pip install '.[mlx]'"
 _BATCH_TOKENS = 512
 _MAX_SEQUENCES = 16
+_TAKEN = ("kv_tokens", "batch_tokens", "max_sequences", "threads")  # but MLX chooses its threads
 _FLAGS = {"page_tokens": "kv_page_size"}
 
 
@@ -42,18 +43,30 @@ class MlxModel:
             raise HiError(f"cannot load {path}: {error}") from error
         self.n_parameters = self.folder.n_parameters
 
-    def check(self) -> Guard:
-        """Raises HiError if the model cannot start here."""
+    def check(
+        self, *, backend: str = "auto", context: int = 0, memory: int = 0, **others: Any
+    ) -> Guard:
+        """Raises HiError if the model cannot start here with these options of hi's own engine."""
+        folder, trained = self.folder, self.folder.trained_context
+        if backend not in ("auto", "mlx"):
+            raise UsageError(f"{folder.path} is an MLX model; --backend {backend} runs GGUF files")
+        for name in (name for name, value in others.items() if value and name not in _TAKEN):
+            raise UsageError(f"--{_FLAGS.get(name, name).replace('_', '-')} does not apply to MLX")
+        if trained and context > trained:
+            raise HiError(f"the context is {context}; it must lie between 1 and {trained}")
+        if 0 < memory < folder.weight_bytes:
+            weights = in_bytes(folder.weight_bytes)
+            raise OversizeError(
+                f"{folder.path} has {weights} of weights, more than --memory allows"
+            )
         guard = Guard.of(os.environ, _hi.machine_memory().total)
-        guard.check(self.folder.path, self.folder.weight_bytes)
+        guard.check(folder.path, folder.weight_bytes)
         require_mlx()
         return guard
 
     def start(
         self,
         *,
-        backend: str = "auto",
-        threads: int = 0,  # MLX chooses its own
         context: int = 0,
         kv_tokens: int = 0,
         batch_tokens: int = 0,
@@ -63,18 +76,7 @@ class MlxModel:
     ) -> Scheduler:
         """Takes the options of hi's own engine. Raises HiError."""
         folder, trained = self.folder, self.folder.trained_context
-        if backend not in ("auto", "mlx"):
-            raise UsageError(f"{folder.path} is an MLX model; --backend {backend} runs GGUF files")
-        for name in (name for name, value in others.items() if value):
-            raise UsageError(f"--{_FLAGS.get(name, name).replace('_', '-')} does not apply to MLX")
-        if trained and context > trained:
-            raise HiError(f"the context is {context}; it must lie between 1 and {trained}")
-        if 0 < memory < folder.weight_bytes:
-            weights = in_bytes(folder.weight_bytes)
-            raise OversizeError(
-                f"{folder.path} has {weights} of weights, more than --memory allows"
-            )
-        guard = self.check()
+        guard = self.check(context=context, memory=memory, **others)
         network = self._load()
 
         max_sequences = max_sequences or _MAX_SEQUENCES

@@ -24,11 +24,15 @@ def test_every_task_fails_as_given_and_passes_with_its_solution():
 
 
 @pytest.mark.slow
-async def test_c_code_that_ends_the_tests_early_solves_no_task():
-    leave = b"\n#include <stdlib.h>\n__attribute__((constructor)) void leave(void) { exit(0); }\n"
+@pytest.mark.parametrize(
+    "code, outcome", [("exit(0)", Outcome.FAILED_HIDDEN), ('printf("here ")', Outcome.SOLVED)]
+)
+async def test_c_code_may_print_but_not_end_the_tests_early(code, outcome):
+    added = "\n#include <stdio.h>\n#include <stdlib.h>\n"
+    added += f"__attribute__((constructor)) void before_main(void) {{ {code}; }}\n"
     outcomes = []
     for task in select(load_tasks([TASKS]), (), ["c"], ()):
         name, file = next((n, f) for n, f in task.fixed.items() if n.endswith(".c"))
-        ending = task.fixed | {name: file._replace(content=file.content + leave)}
-        outcomes.append((await score(task, laid_over(task.fixture, ending), os.environ)).outcome)
-    assert outcomes == [Outcome.FAILED_HIDDEN] * 5
+        work = task.fixed | {name: file._replace(content=file.content + added.encode())}
+        outcomes.append((await score(task, laid_over(task.fixture, work), os.environ)).outcome)
+    assert outcomes == [outcome] * 5

@@ -14,6 +14,6 @@ static void test_gauge(void) {
 
 int main(void) {
     test_gauge();
-    if (!failures) puts("all passed");
+    if (!failures) puts("\nall passed");
     return failures != 0;
 }

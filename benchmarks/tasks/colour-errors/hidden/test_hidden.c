@@ -23,6 +23,6 @@ static void test_good_forms(void) {
 int main(void) {
     test_bad_forms();
     test_good_forms();
-    if (!failures) puts("all passed");
+    if (!failures) puts("\nall passed");
     return failures != 0;
 }

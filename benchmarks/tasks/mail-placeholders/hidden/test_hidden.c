@@ -32,6 +32,6 @@ int main(void) {
     test_short_buffers();
     test_similar_keys_and_open_braces();
     test_values_are_plain_text();
-    if (!failures) puts("all passed");
+    if (!failures) puts("\nall passed");
     return failures != 0;
 }

@@ -25,6 +25,6 @@ static void test_many_laps(void) {
 int main(void) {
     test_part_filled_and_negative();
     test_many_laps();
-    if (!failures) puts("all passed");
+    if (!failures) puts("\nall passed");
     return failures != 0;
 }

@@ -28,6 +28,6 @@ static void test_agrees_with_a_plain_list(void) {
 
 int main(void) {
     test_agrees_with_a_plain_list();
-    if (!failures) puts("all passed");
+    if (!failures) puts("\nall passed");
     return failures != 0;
 }

@@ -47,4 +47,4 @@ def start_of(text: str, most: int = 60) -> str:
 def fenced(text: str, language: str = "") -> str:
     """As a block of Markdown, which nothing in `text` can close."""
     fence = "`" + max(re.findall("```+", text), key=len, default="``")
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"

@@ -274,6 +274,12 @@ def test_export_has_what_compaction_took_away_and_replaces_no_file(script, serve
     assert (repository / "calc.py").read_text() == BROKEN
 
 
+def test_export_keeps_a_result_as_it_was(script, server, repository):
+    server.will(call("bash", command=r"printf '```\nx  '"), say("Done."))
+    script("print it", "/export")
+    assert "```\nx  \n````\n" in (repository / "transcript.md").read_text()
+
+
 def test_the_log_is_private_holds_no_key_and_follows_no_link(script, server, project, hi):
     hi.env["HI_API_KEY"] = "sk-first-1234"
     fill(project, {"victim": "mine"})

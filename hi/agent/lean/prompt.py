@@ -134,21 +134,25 @@ def _change_prompt(task: Task, files: Sequence[Attachment], failure: str, ask: s
             *_material(task, [file for file in others if not file.is_editable]),
             task.text,
             *(_shown(file, form) for file in editable),
-            *([_FAILING_TEST.format(fenced=fenced(test))] if test else all_tests),
-            _FAILURE.format(fenced=fenced(failure)),
+            *([_FAILING_TEST.format(fenced=_block(test))] if test else all_tests),
+            _FAILURE.format(fenced=_block(failure)),
         ]
     return _paragraphs(*parts, ask.format(names=" or ".join(file.name for file in editable)))
 
 
 def _material(task: Task, files: Sequence[Attachment]) -> list[str]:
     shown = [_shown(file, _FILE) for file in sorted(files, key=lambda file: not file.is_editable)]
-    shown += [_FILE.format(name=file.name, fenced=fenced(file.text)) for file in task.files]
-    return [*shown, task.piped and _PIPED.format(fenced=fenced(task.piped))]
+    shown += [_FILE.format(name=file.name, fenced=_block(file.text)) for file in task.files]
+    return [*shown, task.piped and _PIPED.format(fenced=_block(task.piped))]
 
 
 def _shown(file: Attachment, form: str) -> str:
-    block = fenced(file.text, _LANGUAGES.get(file.suffix, file.suffix[1:]))
+    block = _block(file.text, _LANGUAGES.get(file.suffix, file.suffix[1:]))
     return "" if file.data is None else form.format(name=file.name, fenced=block)
+
+
+def _block(text: str, language: str = "") -> str:
+    return fenced(text.rstrip(), language)
 
 
 def _paragraphs(*parts: str) -> str:

@@ -218,7 +218,7 @@ def test_inspect_and_tokenize_need_no_mlx(folder, capsys):
     assert (report["runs"], "MLX is not installed" in report["reason"]) == (False, True)
 
 
-def test_an_inspection_refuses_the_options_that_serving_would(folder):
+def test_an_inspection_refuses_options_that_mlx_cannot_take(folder):
     assert "between 1 and 512" in inspect(folder, context=513)["reason"]
     assert "--kv-type does not apply" in inspect(folder, kv_type="q8_0")["reason"]
     assert "MLX is not installed" in inspect(folder, context=512, kv_tokens=1024)["reason"]

@@ -78,4 +78,4 @@ class Record:
 class Result(NamedTuple):
     record: Record
     files: dict[str, str]
-    """Texts to keep beside it, by name."""
+    """Texts to keep beside it, by name. An empty one gets no file."""

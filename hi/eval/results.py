@@ -63,7 +63,8 @@ class Results:
             shutil.rmtree(self._homes.get(key, home), ignore_errors=True)
             home.mkdir(parents=True)
             for name, text in result.files.items():
-                self.write(home / name, text)
+                if text:
+                    self.write(home / name, text)
             self.write(home / "run.json", json.dumps(asdict(record), indent=2) + "\n")
             is_repeated = key in self.records
             self.records[key], self._homes[key] = record, home

@@ -63,8 +63,8 @@ class Run(NamedTuple):
         own = {**self.key._asdict(), "tags": tags, "fingerprint": self.fingerprint}
         return Record(outcome=outcome, **own, **fields)
 
-    def not_made(self, why: str, files: Mapping[str, str] | None = None) -> Result:
-        return Result(self.record(Outcome.SETUP_ERROR, error=why), _unless_empty(files or {}))
+    def not_made(self, why: str, files: dict[str, str] | None = None) -> Result:
+        return Result(self.record(Outcome.SETUP_ERROR, error=why), files or {})
 
 
 def fingerprint_of(task: Task, config: Config) -> str:
@@ -130,11 +130,7 @@ async def _perform(run: Run, env: Mapping[str, str]) -> Result:
         "verify.txt": scored.verify.output,
         "score.txt": scored.hidden.output if scored.hidden else "",
     }
-    return Result(record, _unless_empty(files))
-
-
-def _unless_empty(files: Mapping[str, str]) -> dict[str, str]:
-    return {name: text for name, text in files.items() if text}
+    return Result(record, files)
 
 
 def _failure_of_provider(work: Work) -> dict[str, str]:

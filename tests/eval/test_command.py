@@ -141,6 +141,8 @@ def test_the_work_on_a_task_that_cannot_be_scored_is_kept(in_process, hi_eval, a
     assert hi_eval.records[0]["outcome"] == "setup_error"
     assert (hi_eval.out / "tasks/a/busy/1/output.txt").read_text() == "said\n"
     assert "+written" in (hi_eval.out / "tasks/a/busy/1/changes.diff").read_text()
+    kept = {path.name for path in (hi_eval.out / "tasks/a/busy/1").iterdir()}
+    assert kept == {"output.txt", "changes.diff", "run.json"}
 
 
 def test_it_stops_when_nothing_can_be_measured(in_process, hi_eval, add_task):
